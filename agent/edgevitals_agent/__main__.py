@@ -1,0 +1,5 @@
+import sys
+
+from edgevitals_agent.commands import main
+
+sys.exit(main())

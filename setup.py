@@ -1,0 +1,18 @@
+"""The optional C writer. Everything else is in pyproject.toml."""
+
+from setuptools import Extension, setup
+
+RING = "instrumentation/edgevitals/ring"
+
+setup(
+    ext_modules=[
+        Extension(
+            "edgevitals.ring._native",
+            sources=[f"{RING}/_native.c"],
+            depends=[f"{RING}/edgevitals.h"],
+            py_limited_api=True,
+            optional=True,  # with no compiler, the pure-Python writer takes over
+        )
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp38"}},
+)
