@@ -1,0 +1,227 @@
+"""A frame: one input's way through a pipeline."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+from time import monotonic_ns
+
+from edgevitals import guard, traceparent
+from edgevitals.ring import layout, table
+from edgevitals.ring.writer import core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, ContextManager
+
+_LATEST_NS = 1 << 63
+
+
+class Frame(core.Span):
+    """One call of a pipeline, and one trace. It can be pickled, and used from any thread or process."""
+
+    __slots__ = ()
+
+    @property
+    def trace_id(self) -> str:
+        """32 hex digits."""
+        return f"{self._trace_high:016x}{self._trace_low:016x}"
+
+    @property
+    def traceparent(self) -> str:
+        """A W3C header value that makes this frame the parent of work done elsewhere."""
+        return traceparent.render(self.trace_id, self._id)
+
+    def stage(
+        self, name: str, *, sync: Callable[[], object] | None = None, wait: bool = False
+    ) -> ContextManager[None]:
+        """A `with` that makes this frame current and times one stage of it."""
+        from edgevitals.spans import stage
+
+        return _Activation(self, stage(name, sync=sync, wait=wait))
+
+    def activate(self) -> ContextManager[Frame]:
+        """A `with` that makes this frame current, so that stages and wrapped models record into it."""
+        return _Activation(self, None)
+
+    def record_stage(self, name: str, start_ns: int, end_ns: int) -> None:
+        """Add a stage that was timed elsewhere, on `time.monotonic_ns`."""
+        try:
+            start, end = int(start_ns), int(end_ns)
+            if not 0 <= start <= end < _LATEST_NS:
+                raise ValueError(f"it runs from {start} to {end}")
+            parent = core.innermost()
+            parent_id = parent._id if parent is not None and parent._id != self._id and self._holds(parent) else 0
+            core.prepare(self._tag, False)
+            tag = layout.tag(layout.STAGE_END, 0, self._pipeline)
+            core.put(tag, self._id, core.new_id(), parent_id, table.name_id(str(name)), start, end - start)
+        except Exception as error:
+            guard.warn(f"record_stage ignored a stage: {guard.describe(error)}", key="record_stage")
+
+    def set(self, **attributes: object) -> None:
+        """Say which input this is. Values other than numbers and booleans become text. `source` is also a label."""
+        for key, value in attributes.items():
+            self._note(layout.ATTRIBUTE, key, *_typed(value))
+
+    def end(self, error: object = None) -> None:
+        """End the frame, as failed if `error` (an exception or a message) is given. Only the first end counts."""
+        if error is not None and not self._ended:
+            self._fail(error)
+        self._end()
+
+    def drop(self, reason: str) -> None:
+        """End the frame as deliberately not processed. The reason is a label, so keep it a short identifier."""
+        if not self._ended:
+            self._note(layout.DROP, guard.describe(reason))
+            self._tag |= layout.tag(0, layout.DROPPED)
+        self._end()
+
+    def __repr__(self) -> str:
+        return f"<edgevitals.Frame {self.trace_id}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        identity = (self._id, self._trace_high, self._trace_low, self._parent_id, self._start_ns)
+        flags = self._tag >> layout.FLAGS_SHIFT
+        return _unpickle, (table.fields_of(self._pipeline), flags, identity, bool(self._ended))
+
+    @property
+    def _pipeline(self) -> int:
+        return self._tag >> layout.PIPELINE_SHIFT & 0xFFFF
+
+    def _holds(self, span: core.Span) -> bool:
+        return (span._frame or span)._id == self._id
+
+    def _fail(self, error: object) -> None:
+        self._note(layout.ERROR, guard.describe(error))
+        self._tag |= layout.tag(0, layout.FAILED)
+
+    def _end(self) -> None:
+        if not self._ended:
+            self._ended = True
+            self._put(layout.FRAME_END, max(0, core.prepare(self._tag, False) - self._start_ns))
+
+    def _put(self, kind: int, duration_ns: int) -> None:
+        identity = (self._id, self._trace_high, self._trace_low, self._parent_id)
+        core.put(layout.tag(kind) | self._tag, *identity, self._start_ns, duration_ns)
+
+    def _note(self, kind: int, *fields: str) -> None:
+        core.prepare(self._tag, False)
+        core.put_together(layout.note_records(kind, self._pipeline, self._id, layout.note_text(fields)))
+
+
+def current_frame() -> Frame | None:
+    """The frame that the calling thread or task is working on."""
+    span = core.innermost()
+    return span and (span._frame or span)  # type: ignore[return-value]
+
+
+def start_frame(pipeline_tag: int, header: object, start_ns: int | None) -> Frame:
+    """Begin an explicit frame. A header or a time that makes no sense is ignored: both come from outside."""
+    now = core.prepare(pipeline_tag, False)
+    flags = layout.EXPLICIT
+    remote, around = traceparent.parse(header), core.innermost()
+    if remote is not None:
+        high, low, parent_id = remote
+    elif around is not None:
+        flags |= layout.NESTED
+        high, low, parent_id = (around._frame or around)._trace_high, (around._frame or around)._trace_low, around._id
+    else:
+        high, low, parent_id = core.new_id(), core.new_id(), 0
+    frame = _build(pipeline_tag | layout.tag(0, flags), (core.new_id(), high, low, parent_id, _past(start_ns, now)))
+    frame._put(layout.FRAME_BEGIN, 0)
+    return frame
+
+
+def blame(span: core.Span, error: BaseException) -> None:
+    """Mark a span that an exception is leaving."""
+    if isinstance(error, (GeneratorExit, StopIteration, StopAsyncIteration)):
+        return
+    if isinstance(span, Frame):
+        span._fail(error)
+    else:
+        span._tag |= layout.tag(0, layout.FAILED)
+
+
+class _Activation:
+    """Makes a frame current in this thread or task, for one stage or for a block."""
+
+    def __init__(self, frame: Frame, stage: core.Recipe | None) -> None:
+        self._frame = frame
+        self._stage = stage
+        self._scope: core.Span | None = None
+
+    def __enter__(self) -> Any:
+        frame, around = self._frame, core.innermost()
+        if around is None or not frame._holds(around):
+            self._scope = scope = _blank(core.Span, frame._id)
+            scope._frame, scope._outer, scope._thread = frame, around, get_ident()
+            scope._start_ns = core.prepare(frame._tag, around is None)
+            core.current.set(scope)
+        if self._stage is None:
+            return frame
+        self._span = core.enter(self._stage)
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._stage is not None:
+            core.leave(self._span, error)
+        frame, scope, self._scope = self._frame, self._scope, None
+        if scope is None or scope._left:
+            return
+        scope._left = True
+        duration = monotonic_ns() - scope._start_ns
+        core.weigh(self._stage or _activations.setdefault(frame._pipeline, core.Recipe()), frame._tag, frame._id, duration)
+        is_explicit = frame._tag & layout.tag(0, layout.EXPLICIT)
+        handed_off = 0 if is_explicit or frame._thread == scope._thread else layout.HANDED_OFF
+        if self._stage is None or handed_off:
+            tag = layout.tag(layout.ACTIVE, handed_off, frame._pipeline)
+            core.put(tag, frame._id, 0, 0, 0, scope._start_ns, duration)
+
+
+_activations: dict[int, core.Recipe] = {}  # how long each pipeline's `activate` blocks usually take
+
+
+def _blank(kind: type[Any], span_id: int) -> Any:
+    span = kind()
+    span._id = span_id
+    span._recipe = span._frame = span._outer = span._host = span._inner = None
+    span._ended = span._left = False
+    span._thread = 0
+    return span
+
+
+def _build(tag: int, identity: tuple[int, int, int, int, int]) -> Frame:
+    frame: Frame = _blank(Frame, identity[0])
+    frame._tag = tag
+    frame._trace_high, frame._trace_low, frame._parent_id, frame._start_ns = identity[1:]
+    return frame
+
+
+def _unpickle(pipeline: tuple[str, ...], flags: int, identity: tuple[int, int, int, int, int], ended: bool) -> Frame:
+    pipeline_id = table.declare(layout.PIPELINE, 0, *pipeline) if pipeline else table.OVERFLOW
+    frame = _build(layout.tag(0, flags, pipeline_id), identity)
+    frame._ended = ended
+    return frame
+
+
+def _past(start_ns: int | None, now: int) -> int:
+    try:
+        if start_ns is None:
+            return now
+        if 0 <= start_ns <= now:
+            return int(start_ns)
+    except (TypeError, ValueError):
+        pass
+    guard.warn("start_ns must be a past reading of time.monotonic_ns(); using the present instead")
+    return now
+
+
+def _typed(value: Any) -> tuple[str, str]:
+    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
+        value = value.item()
+    if isinstance(value, bool):
+        return "b", "true" if value else "false"
+    if isinstance(value, int) and -(1 << 63) <= value < 1 << 63:
+        return "i", int.__repr__(value)
+    if isinstance(value, float):
+        return "f", float.__repr__(value)
+    return "s", guard.describe(value)

@@ -1,0 +1,40 @@
+"""Keeps our failures out of the host program."""
+
+from __future__ import annotations
+
+import os
+
+_MAX_WARNINGS = 100
+_warned: set[str] = set()
+
+
+def warn(message: str, *, key: str | None = None) -> None:
+    """Log once for each `key`, which defaults to the message. Not `warnings.warn`, which `-W error` makes raise."""
+    key = key or message
+    if key in _warned or len(_warned) >= _MAX_WARNINGS:
+        return
+    _warned.add(key)
+    try:
+        import logging
+
+        logging.getLogger("edgevitals").warning("edgevitals: %s", message)
+    except Exception:  # a closed stderr, or an interpreter that is shutting down
+        pass
+
+
+def survive(doing: str, error: Exception) -> None:
+    """Call in an `except` block. Our own tests set EDGEVITALS_STRICT, so that no bug hides here."""
+    if os.environ.get("EDGEVITALS_STRICT") == "true":
+        raise error
+    warn(f"{doing} failed, and the program carries on without it: {describe(error)}", key=doing)
+
+
+def describe(error: object) -> str:
+    """An exception as `Type: message`, and anything else as its text."""
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    if isinstance(error, BaseException):
+        return f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return text

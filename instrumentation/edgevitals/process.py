@@ -1,0 +1,133 @@
+"""This process's ring: made at the first record, made anew when it is deleted, and left behind at a fork."""
+
+from __future__ import annotations
+
+import gc
+import os
+from _thread import RLock
+from time import monotonic_ns
+
+from edgevitals import guard
+from edgevitals.ring import folder, layout, table
+from edgevitals.ring.writer import core
+
+DISABLED = (
+    os.environ.get("EDGEVITALS_DISABLED", "").strip().lower() in ("true", "1")
+    or os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"  # the specification accepts nothing else
+)
+
+_OPENING_WAIT_S = 0.25
+_SHORTEST_PAUSE_NS = 500_000
+
+
+class _Ring:
+    def __init__(self) -> None:
+        self.writer_id = core.new_id()
+        self.lock = RLock()
+        self.opening = False
+        self.path: bytes | None = None
+        self.descriptor = -1
+        self.status: os.stat_result | None = None
+        self.missed = 0
+        self.retry_ns = 0
+
+    def open(self) -> None:
+        slots, missed = _slots(), core.missed()
+        descriptor, path = folder.create_ring(
+            folder.default_folder(), slots, core.WRITER, self.writer_id, missed - self.missed
+        )
+        try:
+            core.attach(descriptor, slots)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        self.close()
+        self.descriptor, self.status, self.missed = descriptor, os.fstat(descriptor), missed
+        resource = [os.environ.get(name, "") for name in ("OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES")]
+        table.declare(layout.RESOURCE, 0, *resource)
+        table.copy_into_ring()
+        self.path = os.fsencode(path)
+        if _time_collection not in gc.callbacks:
+            gc.callbacks.append(_time_collection)
+
+    def close(self) -> None:
+        """A program that daemonizes closes every descriptor, so this number may be one of its own by now."""
+        try:
+            if self.status is not None and os.path.samestat(self.status, os.fstat(self.descriptor)):
+                os.close(self.descriptor)
+        except OSError:
+            pass
+        self.status = None
+
+
+_ring = _Ring()
+_collection_start_ns = 0
+
+
+def upkeep() -> None:
+    """Make sure that there is a ring. The writer calls this about once a second."""
+    ring = _ring
+    if DISABLED or (ring.path is not None and core.exists(ring.path)):
+        return
+    # Threads that start together would lose their first frames unless they let one of them finish opening.
+    if not ring.lock.acquire(timeout=_OPENING_WAIT_S if ring.path is None else 0):
+        return
+    try:
+        if not ring.opening and monotonic_ns() >= ring.retry_ns and not (ring.path and core.exists(ring.path)):
+            _open(ring)
+    finally:
+        ring.lock.release()
+
+
+def _open(ring: _Ring) -> None:
+    ring.opening = True  # a signal handler or a finalizer that records can bring this thread back here
+    try:
+        ring.open()
+    except OSError as error:
+        # An agent may still be reading a ring that was deleted, so writing goes on there.
+        guard.warn(
+            f"cannot record to {folder.default_folder()} ({error}); trying again every second. "
+            "Set EDGEVITALS_DIR to a writable tmpfs folder with 5 MiB free",
+            key="ring",
+        )
+        ring.retry_ns = monotonic_ns() + 500_000_000
+    except Exception as error:
+        guard.survive("opening the ring", error)
+    finally:
+        ring.opening = False
+
+
+def _slots() -> int:
+    text = os.environ.get("EDGEVITALS_RING_RECORDS", "").strip()
+    if text.isdecimal() and layout.MIN_SLOTS <= int(text) <= layout.MAX_SLOTS:
+        return 1 << (int(text) - 1).bit_length()
+    if text:
+        guard.warn(f"EDGEVITALS_RING_RECORDS must be from {layout.MIN_SLOTS} to {layout.MAX_SLOTS}, not {text!r}")
+    return layout.DEFAULT_SLOTS
+
+
+def _time_collection(phase: str, details: dict[str, int]) -> None:
+    global _collection_start_ns
+    now = monotonic_ns()
+    if phase == "start":
+        _collection_start_ns = now
+    elif _collection_start_ns and now - _collection_start_ns >= _SHORTEST_PAUSE_NS:
+        pause = (_collection_start_ns, now - _collection_start_ns)
+        core.put(layout.tag(layout.COLLECTION), 0, details["generation"], 0, 0, *pause)
+
+
+def _after_fork() -> None:
+    """The spans open at the fork are the parent's to end, and its ring must die when it does."""
+    global _ring
+    span = core.innermost()
+    while span is not None:
+        span._ended = span._left = True
+        span = span._outer
+    if _time_collection in gc.callbacks:
+        gc.callbacks.remove(_time_collection)
+    core.reset()
+    _ring.close()
+    _ring = _Ring()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,93 @@
+"""The pure-Python writer's system calls.
+
+`os.open` and its kin release the GIL, and beside a busy thread each release takes 5 ms to win back. `ctypes.PyDLL`
+keeps it.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+from _thread import _local
+from time import monotonic_ns, thread_time_ns
+
+from edgevitals.ring.layout import UNKNOWN
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Tuple
+
+    Usage = Tuple[int, int, int, int, int]  # the last five words of a USAGE record
+
+_PERIOD_NS = 100_000_000
+_HALF_WORD = 0xFFFFFFFF
+
+_libc: Any = None
+
+
+def exists(path: bytes) -> bool:
+    libc = _load_libc()
+    return libc.access(path, os.F_OK) == 0 if libc else os.access(path, os.F_OK)
+
+
+class Meter(_local):
+    """What the calling thread has used since its counters were last noted."""
+
+    due_ns = 0
+    _noted: tuple[int, ...] | None = None
+
+    def restart(self) -> Usage | None:
+        """Note the counters. Returns the usage since last time, unless that held a slow frame."""
+        now = _counters()
+        usage = _since(self._noted, now) if self.due_ns else None
+        self._noted, self.due_ns = now, now[0] + _PERIOD_NS
+        return usage
+
+    def read(self) -> Usage | None:
+        self.due_ns = 0
+        return self._noted and _since(self._noted, _counters())  # type: ignore[return-value]
+
+
+def _since(then: tuple[int, ...] | None, now: tuple[int, ...]) -> Usage | None:
+    if then is None:
+        return None
+    elapsed, cpu, system, minor, major, waited = (max(0, after - before) for before, after in zip(then, now))
+    return (
+        min(cpu // 1000, _HALF_WORD) | min(system, _HALF_WORD) << 32,
+        UNKNOWN if UNKNOWN in (then[-1], now[-1]) else waited,
+        min(minor, _HALF_WORD) | min(major, _HALF_WORD) << 32,
+        then[0],
+        elapsed,
+    )
+
+
+def _counters() -> tuple[int, ...]:
+    waited = _run_queue_ns()
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return monotonic_ns(), thread_time_ns(), int(usage.ru_stime * 1e6), usage.ru_minflt, usage.ru_majflt, waited
+
+
+def _run_queue_ns() -> int:
+    libc = _load_libc()
+    descriptor = libc.open(b"/proc/thread-self/schedstat", os.O_RDONLY | os.O_CLOEXEC) if libc else -1
+    if descriptor < 0:
+        return UNKNOWN
+    text = libc.text_type()
+    libc.read(descriptor, text, len(text) - 1)
+    libc.close(descriptor)
+    fields = text.value.split()
+    return int(fields[1]) if len(fields) == 3 else UNKNOWN
+
+
+def _load_libc() -> Any:
+    global _libc
+    if _libc is None:
+        try:
+            import ctypes
+
+            libc: Any = ctypes.PyDLL(None)
+            libc.text_type = ctypes.c_char * 96
+            _libc = libc
+        except (ImportError, OSError):  # small images leave ctypes out
+            _libc = False
+    return _libc

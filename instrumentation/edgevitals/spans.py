@@ -1,0 +1,200 @@
+"""Pipelines and stages: the two things that a program declares."""
+
+from __future__ import annotations
+
+from edgevitals import decorate, guard, process
+from edgevitals.frame import Frame, blame, start_frame
+from edgevitals.ring import layout, table
+from edgevitals.ring.writer import core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, TypeVar, overload
+
+    F = TypeVar("F", bound=Callable[..., Any])
+
+_MAX_CACHED = 4096
+_stages: dict[object, Stage] = {}
+_homes: dict[tuple[int, bool], Pipeline] = {}
+
+
+class Pipeline(core.Recipe):
+    """A decorator, or `with pipeline as frame`. One call is one frame. Reusable and thread-safe."""
+
+    def __init__(
+        self, name: str, model_version: str = "", deadline_ms: float | None = None, hang_after_s: float | None = 10
+    ) -> None:
+        _require_name(name)
+        if not isinstance(model_version, str):
+            raise TypeError(f"model_version must be a str, not {type(model_version).__name__}")
+        self._is_frame = True
+        self._settings = (name, deadline_ms, hang_after_s)
+        self._deadline_ns = _nanoseconds("deadline_ms", deadline_ms, 1e6)
+        self._hang_after_ns = _nanoseconds("hang_after_s", hang_after_s, 1e9)
+        self.model_version = model_version
+
+    @property
+    def name(self) -> str:
+        return self._settings[0]
+
+    @property
+    def model_version(self) -> str:
+        """Assign it when a model is swapped. A frame keeps the version that it began with."""
+        return self._model_version
+
+    @model_version.setter
+    def model_version(self, version: str) -> None:
+        self._model_version = guard.describe(version)
+        fields = (self.name, self._model_version, str(self._deadline_ns), str(self._hang_after_ns))
+        self._tag = layout.tag(0, 0, table.declare(layout.PIPELINE, 0, *fields))
+
+    def start(self, *, traceparent: str | None = None, start_ns: int | None = None) -> Frame:
+        """Begin a frame that is handed between threads, queues or processes, and ended with `end` or `drop`."""
+        return start_frame(self._tag, traceparent, start_ns)
+
+    def __call__(self, function: F) -> F:
+        return decorate.wrap(self, function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pipeline, (self.name, self._model_version, *self._settings[1:])
+
+    def __repr__(self) -> str:
+        return f"<edgevitals.Pipeline {self.name!r} {self._model_version!r}>"
+
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> Frame: ...
+
+
+class Stage(core.Recipe):
+    """A decorator or a `with`: one span inside the current frame. Outside any frame, it is a frame of `home`."""
+
+    def __init__(
+        self, name: str, sync: Callable[[], object] | None = None, wait: bool = False, home: Pipeline | None = None
+    ) -> None:
+        _require_name(name)
+        if sync is not None and not callable(sync):
+            raise TypeError(f"sync must be callable, such as torch.cuda.synchronize, not {type(sync).__name__}")
+        self.name = name
+        self._sync = sync
+        self._wait = bool(wait)
+        self._own_home = home
+        self._has_sync = sync is not None and not process.DISABLED
+        self._tag = layout.tag(0, layout.WAIT if wait else 0)
+        self._name = table.name_id(name)
+
+    def __call__(self, function: F) -> F:
+        return function if process.DISABLED else decorate.wrap(self, function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stage, (self.name, self._sync, self._wait, self._own_home)
+
+    def __repr__(self) -> str:
+        return f"<edgevitals.Stage {self.name!r}>"
+
+    def _home(self) -> Pipeline:
+        if self._own_home is None:
+            key = (self._name, self._wait)
+            if key not in _homes:
+                name = "other" if self._name == table.OVERFLOW else self.name
+                _homes[key] = Pipeline(name, hang_after_s=None if self._wait else 10)
+            self._own_home = _homes[key]
+        return self._own_home
+
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> None: ...
+
+
+if TYPE_CHECKING:
+
+    @overload
+    def pipeline(
+        name: str, *, model_version: str = "", deadline_ms: float | None = None, hang_after_s: float | None = 10
+    ) -> Pipeline: ...
+    @overload
+    def pipeline(
+        *, model_version: str = "", deadline_ms: float | None = None, hang_after_s: float | None = 10
+    ) -> Callable[[F], F]: ...
+    @overload
+    def pipeline(
+        name: F, *, model_version: str = "", deadline_ms: float | None = None, hang_after_s: float | None = 10
+    ) -> F: ...
+
+
+def pipeline(  # type: ignore[misc]
+    name: Any = None, *, model_version: str = "", deadline_ms: float | None = None, hang_after_s: float | None = 10
+) -> Any:
+    """Declare a pipeline. Used bare, as `@ev.pipeline`, it is named after the function.
+
+    A frame that takes longer than `deadline_ms` is a deadline miss. One that makes no progress for `hang_after_s`
+    is a hang; None never reports one.
+    """
+    return _named(name, lambda name: Pipeline(name, model_version, deadline_ms, hang_after_s))
+
+
+if TYPE_CHECKING:
+
+    @overload
+    def stage(name: str, *, sync: Callable[[], object] | None = None, wait: bool = False) -> Stage: ...
+    @overload
+    def stage(*, sync: Callable[[], object] | None = None, wait: bool = False) -> Callable[[F], F]: ...
+    @overload
+    def stage(name: F, *, sync: Callable[[], object] | None = None, wait: bool = False) -> F: ...
+
+
+def stage(name: Any = None, *, sync: Callable[[], object] | None = None, wait: bool = False) -> Any:  # type: ignore[misc]
+    """Declare a stage. Used bare, as `@ev.stage`, it is named after the function.
+
+    `sync` is called before the end is stamped, for a device that works asynchronously. A `wait` stage, such as a
+    blocking camera read, does not count toward the frame's latency or deadline.
+    """
+    if sync is None and not wait:
+        try:
+            return _stages[name]
+        except (KeyError, TypeError):
+            pass
+    return _new_stage(name, sync, wait)
+
+
+def _new_stage(name: Any, sync: Callable[[], object] | None, wait: bool) -> Any:
+    made = _named(name, lambda name: Stage(name, sync, wait))
+    if sync is None and not wait and isinstance(name, str) and len(_stages) < _MAX_CACHED:
+        _stages[name] = made
+    return made
+
+
+def _named(name: Any, make: Callable[[Any], Any]) -> Any:
+    if name is None:
+        return lambda function: make(decorate.name_of(function))(function)
+    if callable(name) or isinstance(name, (staticmethod, classmethod)):
+        return make(decorate.name_of(name))(name)
+    return make(name)
+
+
+def _require_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a name must be a str, not {type(name).__name__}")
+    if not name:
+        raise ValueError("a name must not be empty")
+
+
+def _nanoseconds(argument: str, value: float | None, unit_ns: float) -> int:
+    if value is None:
+        return 0
+    if isinstance(value, bool) or not hasattr(value, "__float__"):
+        raise TypeError(f"{argument} must be a number or None, not {type(value).__name__}")
+    if not float(value) > 0:
+        raise ValueError(f"{argument} must be above zero, or None, not {value}")
+    return max(1, int(min(float(value) * unit_ns, 1 << 62)))
+
+
+def _synchronize(stage: Stage) -> None:
+    try:
+        assert stage._sync is not None
+        stage._sync()
+    except Exception as error:
+        guard.warn(f"sync of stage {stage.name!r} raised {guard.describe(error)}", key=f"sync {stage.name}")
+
+
+core.configure(Frame, process.upkeep, blame, _synchronize)
