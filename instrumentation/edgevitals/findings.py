@@ -48,14 +48,21 @@ def record_quant(
     mae: float,
     sqnr_db: float = _NOT_MEASURED,
     worst_channel_sqnr_db: float = _NOT_MEASURED,
+    *,
+    build: int = 0,
 ) -> None:
-    """One output's error against its reference. Any thread may call this, also after the frame has ended."""
-    _put_measures(layout.QUANT, frame, model, output, mae, sqnr_db, worst_channel_sqnr_db)
+    """One output's error against its reference. Any thread may call this, also after the frame has ended.
+
+    `build` is 32 bits that tell one model file from another of the same name; each has its own baseline.
+    """
+    _put_measures(layout.QUANT, frame, model, output, build, mae, sqnr_db, worst_channel_sqnr_db)
 
 
-def record_levels(frame: Frame | None, model: str, output: str, saturated: float, collapsed: float) -> None:
+def record_levels(
+    frame: Frame | None, model: str, output: str, saturated: float, collapsed: float, *, build: int = 0
+) -> None:
     """What needs no reference: the share of values at their limits, and of channels that are constant. NaN: unknown."""
-    _put_measures(layout.LEVELS, frame, model, output, saturated, collapsed, _NOT_MEASURED)
+    _put_measures(layout.LEVELS, frame, model, output, build, saturated, collapsed, _NOT_MEASURED)
 
 
 def announce_sample(frame: Frame) -> None:
@@ -105,8 +112,8 @@ def _address(frame: Frame | None) -> tuple[int, int, int]:
     return frame._pipeline, frame._id, now
 
 
-def _put_measures(kind: int, frame: Frame | None, model: str, output: str, *measures: float) -> None:
+def _put_measures(kind: int, frame: Frame | None, model: str, output: str, build: int, *measures: float) -> None:
     pipeline, frame_id, now = _address(frame)
     first, second, third = map(layout.float_word, measures)
-    names = table.name_id(model) | table.name_id(output) << 16
+    names = table.name_id(model) | table.name_id(output) << 16 | (build & 0xFFFFFFFF) << 32
     core.put(layout.tag(kind, 0, pipeline), frame_id, names, first, second, now, third)

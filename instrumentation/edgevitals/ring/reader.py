@@ -99,6 +99,7 @@ class Reader:
         self._ring_offset = layout.TABLE_OFFSET + self.header.table_slots * _SIZE
         self._read_size = _FIRST_READ
         self._stalled: tuple[int, int] | None = None  # an intact record beyond a hole, and when it was first seen
+        self._next_search_ns = 0
         self._table_bytes = b""
 
     def close(self) -> None:
@@ -178,7 +179,10 @@ class Reader:
         if ahead is None:
             # Nothing but damage in sight. It is the end of the data only if the slot is untouched, or being written.
             is_untouched = not any(data[:_SIZE]) if lap == 1 else _lap_if_intact(data, 0) == lap - 1
-            ahead = 0 if is_untouched and alive else self._search_whole_ring()
+            if alive and (is_untouched or now_ns < self._next_search_ns):
+                return 0
+            self._next_search_ns = now_ns + _STALL_NS
+            ahead = self._search_far()
         if not ahead:
             return 0
         if alive:  # the thread that claimed the slot may only have been preempted
@@ -194,10 +198,10 @@ class Reader:
             return None
         return next((i for i, seen in enumerate(laps) if seen >= lap and _lap_if_intact(data, i * _SIZE)), None)
 
-    def _search_whole_ring(self) -> int:
+    def _search_far(self) -> int:
         """The distance to the next intact record that is yet to be read, or 0. Rare, so it may be slow."""
         slots, distance = self.header.slots, 0
-        while distance < slots:
+        while distance < min(slots, layout.DEFAULT_SLOTS):
             lap, slot = divmod(self.sequence + distance, slots)
             data = self._read_slots(slot, min(_LARGEST_READ, slots - slot, slots - distance))
             found = self._next_intact(data, memoryview(data).cast("I")[:: _SIZE // 4].tolist(), lap + 1)
