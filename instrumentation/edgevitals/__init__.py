@@ -2,14 +2,17 @@
 
 from edgevitals.findings import fallback, quant_error
 from edgevitals.frame import Frame, current_frame
+from edgevitals.quantization import Comparison, compare
 from edgevitals.spans import Pipeline, Stage, pipeline, stage
 from edgevitals.version import VERSION as __version__
 
 __all__ = [
+    "Comparison",
     "Frame",
     "Pipeline",
     "Stage",
     "__version__",
+    "compare",
     "current_frame",
     "fallback",
     "pipeline",

@@ -1,0 +1,85 @@
+"""The error of one tensor against its reference."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from edgevitals.quantization import Comparison
+
+# A channel counts when its peak reaches this much of the tensor's peak, or of 1 if that is less. A purely relative
+# floor would hide a detector's scores (up to 1) behind its box coordinates (up to 640).
+_SIGNAL_FLOOR = 0.1
+
+
+def measure(
+    actual: object, reference: object, channel_axis: int = 1, scale: object = None, zero_point: object = 0
+) -> Comparison:
+    """Raises ValueError, saying why, where any number would be a wrong one."""
+    got, wanted = as_array(actual), as_array(reference)
+    if _extents(got) != _extents(wanted):
+        raise ValueError(f"its shape is {got.shape}, and the reference's is {wanted.shape}")
+    if scale is None and got.dtype.kind in "iu" and got.itemsize <= 2 and wanted.dtype.kind == "f":
+        raise ValueError(f"it holds raw {got.dtype} values and the reference floats; give its scale and zero_point")
+    if not wanted.size:
+        return Comparison()
+    got = got.reshape(wanted.shape)
+    with np.errstate(all="ignore"):  # the host may have called np.seterr(all="raise")
+        got = got.astype(np.float64)
+        if scale is not None:
+            got -= _per_channel(zero_point, got.ndim, channel_axis)
+            got *= _per_channel(scale, got.ndim, channel_axis)
+        return _error(by_channel(got, channel_axis), by_channel(wanted.astype(np.float64), channel_axis))
+
+
+def as_array(tensor: Any) -> Any:
+    if hasattr(tensor, "detach"):  # PyTorch refuses to convert a tensor that is on a GPU or needs gradients
+        tensor = tensor.detach().cpu()
+    array = np.asarray(tensor)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"a {type(tensor).__name__} of {array.dtype} is not a tensor of real numbers")
+    return array
+
+
+def by_channel(tensor: Any, channel_axis: int) -> Any:
+    """One row per channel. Below three dimensions, the tensor is one channel."""
+    if tensor.ndim < 3:
+        return tensor.reshape(1, -1)
+    return np.moveaxis(tensor, channel_axis, 0).reshape(tensor.shape[channel_axis], -1)
+
+
+def _extents(tensor: Any) -> list[int]:
+    """Runtimes add and drop axes of length 1, which moves no value."""
+    return [extent for extent in tensor.shape if extent != 1]
+
+
+def _per_channel(parameter: object, dimensions: int, channel_axis: int) -> Any:
+    values = np.asarray(parameter, np.float64)
+    if values.size == 1:
+        return values.item()
+    shape = [1] * dimensions
+    shape[channel_axis if dimensions > 1 else 0] = -1
+    return values.reshape(shape)
+
+
+def _error(got: Any, wanted: Any) -> Comparison:
+    error = got - wanted
+    measured = np.isfinite(error)
+    count, is_broken = int(np.count_nonzero(measured)), False
+    if count < error.size:
+        is_broken = bool((np.isfinite(wanted) & ~measured).any())
+        if not count and not is_broken:
+            raise ValueError("the reference holds no finite value")
+        error, wanted = np.where(measured, error, 0), np.where(measured, wanted, 0)
+    noise, signal = np.einsum("ij,ij->i", error, error), np.einsum("ij,ij->i", wanted, wanted)
+    mae = float(np.abs(error, out=error).sum() / count) if count else math.nan
+    if is_broken:
+        return Comparison(mae, -math.inf, -math.inf)
+    peaks = np.maximum(wanted.max(axis=1), -wanted.min(axis=1))
+    if not peaks.any():  # with no signal there is no ratio
+        return Comparison(mae)
+    counted = peaks >= _SIGNAL_FLOOR * min(1.0, peaks.max())
+    worst = (signal[counted] / noise[counted]).min()
+    return Comparison(mae, float(10 * np.log10(signal.sum() / noise.sum())), float(10 * np.log10(worst)))
