@@ -1,7 +1,7 @@
 """Puts the kernel's stamps on CLOCK_MONOTONIC.
 
 They come from a clock that NTP never steers and that treats suspend its own way, so the offset between the two can be
-hours, and drifts. A record is read after it is stamped, so each gives an upper bound; the least of them is the estimate.
+hours, and drifts. A record is read after it is stamped, so each gives an upper bound; the least is the estimate.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ STEP_NS = 5_000_000_000
 
 
 class KernelClock:
-    """`offset_ns` is CLOCK_MONOTONIC minus the kernel's clock. One handed in, of unknown age, yields to a live record."""
+    """`offset_ns` is CLOCK_MONOTONIC minus the kernel's clock. One handed in yields to the first live record."""
 
     def __init__(self, offset_ns: int | None = None) -> None:
         self.offset_ns = offset_ns

@@ -1,4 +1,4 @@
-"""Follows the kernel log on a thread of its own, so that a record's receive time does not depend on the agent's pace."""
+"""Follows the kernel log on its own thread, so that receive times do not depend on the agent's pace."""
 
 from __future__ import annotations
 
