@@ -1,0 +1,93 @@
+"""The board's files, as one sensor sees them."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import os
+import re
+import stat
+from pathlib import Path
+
+# The hardware is not there, or is powered down just now.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ENODATA, errno.EAGAIN, errno.EOPNOTSUPP)
+_LARGEST = 32768
+
+
+class Tree:
+    """Reads paths relative to the root, and never raises: what cannot be had is None.
+
+    `problem` is the first thing that went wrong, other than a file being absent, and how to put it right.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.problem: str | None = None
+        self._root = os.path.join(root, "")
+        self._found: dict[str, list[str]] = {}
+        self._constants: dict[str, str] = {}
+
+    def forget(self) -> None:
+        """Look for hardware afresh: drivers load late, and hwmon numbers change when they do."""
+        self._found.clear()
+        self._constants.clear()
+
+    def find(self, pattern: str) -> list[str]:
+        """The paths that match, with their numbers in order. Remembered until `forget`."""
+        if pattern not in self._found:
+            paths = [path[len(self._root) :] for path in glob.glob(glob.escape(self._root) + pattern)]
+            self._found[pattern] = sorted(paths, key=lambda path: (len(path), path))
+        return self._found[pattern]
+
+    def constant(self, path: str) -> str:
+        """A file that does not change, or "". Remembered until `forget`."""
+        if path not in self._constants:
+            before = self.problem
+            text = self.text(path) or ""
+            if self.problem is not before:
+                return ""
+            self._constants[path] = text
+        return self._constants[path]
+
+    def text(self, path: str, *, expected: bool = True) -> str | None:
+        """Unless the hardware is `expected`, a refusal is no problem: debugfs refuses paths that it does not hold."""
+        try:
+            return self._read(self._root + path).decode(errors="replace").strip("\0 \t\n")
+        except PermissionError:
+            if expected:
+                fix = "'sudo edgevitals install' grants this" if "/debug/" in path else "let the agent's user read it"
+                self.report(path, "may not be read by this user", fix)
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                self.report(path, f"cannot be read ({error.strerror})", "look for its driver's errors in dmesg")
+        return None
+
+    def number(self, path: str, low: float, high: float, *, expected: bool = True) -> int | None:
+        return self.checked(path, self.text(path, expected=expected), low, high)
+
+    def checked(self, path: str, text: str | None, low: float, high: float) -> int | None:
+        """`text`, which came from `path`, as a whole number between the limits."""
+        if text is None:
+            return None
+        if re.fullmatch(r"-?[0-9]{1,20}", text) and low <= int(text) <= high:
+            return int(text)
+        self.nonsense(path, text)
+        return None
+
+    def nonsense(self, path: str, text: str) -> None:
+        self.report(path, f"reads {text[:60]!r}, which makes no sense", "if it stays so, reload its driver or reboot")
+
+    def report(self, path: str, what: str, fix: str) -> None:
+        if self.problem is None:
+            self.problem = f"{self._root}{path} {what}; {fix}"
+
+    @staticmethod
+    def _read(path: str) -> bytes:
+        # Not open(): a buffered read turns the EAGAIN of a power-gated sensor into None.
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            data = os.read(fd, _LARGEST)
+            if not data and not stat.S_ISREG(os.fstat(fd).st_mode):
+                raise OSError(errno.EINVAL, "not a regular file")
+            return data
+        finally:
+            os.close(fd)
