@@ -24,7 +24,7 @@ from edgevitals.ring.layout import PIPELINE_MASK, RING_OFFSET, SEED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Iterator, Sequence
+    from typing import Any, Callable, Iterator
 
 __all__ = ["exists"]
 
@@ -58,11 +58,11 @@ class Span:
     """An open frame or stage, or the activation of a frame."""
 
     __slots__ = (
-        "__weakref__", "_ended", "_frame", "_host", "_id", "_inner", "_left", "_outer", "_owns_frame",
+        "_ended", "_frame", "_host", "_id", "_inner", "_left", "_outer", "_owns_frame",
         "_parent_id", "_recipe", "_start_ns", "_suspended_ns", "_tag", "_thread", "_trace_high", "_trace_low",
     )  # fmt: skip
 
-    _recipe: Recipe | None
+    _recipe: Recipe  # None in an activation or an explicit frame, which `leave` never sees
     _frame: Span | None  # None in a frame
     _outer: Span | None
     _host: Span | None  # the scope of an inline stage
@@ -140,11 +140,6 @@ def attach(descriptor: int, slots: int) -> None:
     _ring = mmap.mmap(descriptor, RING_OFFSET + slots * 64), count(slots), slots - 1, slots.bit_length() - 1
 
 
-def detach() -> None:
-    global _ring
-    _ring = None
-
-
 def missed() -> int:
     """How many records were written while there was no ring."""
     return _missed
@@ -172,7 +167,7 @@ def put(tag: int, a: int, b: int, c: int, d: int, e: int, f: int) -> None:
     _pack_into(memory, RING_OFFSET + (claim & mask) * 64, tag, a, b, c, d, e, f, SEED ^ tag ^ a ^ b ^ c ^ d ^ e ^ f)
 
 
-def put_together(records: Sequence[layout.Words]) -> None:
+def put_together(records: list[layout.Words]) -> None:
     """Write the records of one note, with no other thread's in between."""
     ring = _ring
     if ring is None:
@@ -275,39 +270,46 @@ def _enter_frame(recipe: Recipe, parent: Span | None, shared: bool) -> Span:
         span._trace_high = high = around._trace_high
         span._trace_low = low = around._trace_low
         span._parent_id = parent_id = parent._id
-    current.set(span)
     span._start_ns = start = prepare(tag, parent is None)
-    put(_FRAME_BEGIN | tag, frame_id, high, low, parent_id, start, 0)
+    try:
+        current.set(span)
+        put(_FRAME_BEGIN | tag, frame_id, high, low, parent_id, start, 0)
+    except BaseException as error:  # from a signal handler; left open, this frame would swallow all later ones
+        leave(span, error)
+        raise
     return span
 
 
 def leave(span: Span, error: BaseException | None) -> None:
     """End a span that `enter` began, unless it has ended already."""
-    frame, recipe = span._frame, span._recipe
-    assert recipe is not None
-    if not span._ended:
+    frame = span._frame
+    try:
         if error is not None:
-            _blame(span, error)
-        elif recipe._has_sync:
-            _synchronize(recipe)
-        start = span._start_ns
-        duration = monotonic_ns() - start
-        span._ended = True
-        if frame is None:
-            weigh(recipe, span._tag, span._id, duration)
-            put(_FRAME_END | span._tag, span._id, span._trace_high, span._trace_low, span._parent_id, start, duration)
-        else:
-            name = recipe._name | (span._suspended_ns & 0xFFFFFFFFFFFF) << 16 if span._suspended_ns else recipe._name
-            put(_STAGE_END | span._tag, frame._id, span._id, span._parent_id, name, start, duration)
-    span._left = True
-    outer = span._outer
-    while outer is not None and outer._left:
-        span._outer = outer = outer._outer
-    host = span._host
-    if host is not None and host._inner is span:
-        host._inner = outer if outer is not None and outer._host is host else None
-    if span._owns_frame and frame is not None:
-        leave(frame, error)
+            if not span._ended:
+                _blame(span, error)
+        elif span._recipe._has_sync and not span._ended:
+            _synchronize(span._recipe)
+    finally:  # a signal handler may raise in either
+        span._left = True
+        if not span._ended:
+            start, recipe = span._start_ns, span._recipe
+            duration = monotonic_ns() - start
+            span._ended = True
+            if frame is None:
+                frame_id, tag = span._id, span._tag
+                put(_FRAME_END | tag, frame_id, span._trace_high, span._trace_low, span._parent_id, start, duration)
+                weigh(recipe, tag, frame_id, duration)
+            else:
+                name = recipe._name | (span._suspended_ns & 0xFFFFFFFFFFFF) << 16 if span._suspended_ns else recipe._name
+                put(_STAGE_END | span._tag, frame._id, span._id, span._parent_id, name, start, duration)
+        outer = span._outer
+        while outer is not None and outer._left:
+            span._outer = outer = outer._outer
+        host = span._host
+        if host is not None and host._inner is span:
+            host._inner = outer if outer is not None and outer._host is host else None
+        if span._owns_frame and frame is not None:
+            leave(frame, error)
 
 
 reset()

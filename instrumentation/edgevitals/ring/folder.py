@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import time
 
 from edgevitals.ring import layout, locks
 
@@ -61,7 +62,7 @@ def create_ring(folder: str, slots: int, writer: int, writer_id: int, missed: in
         os.fchmod(ring, 0o640)
         # Touching an unreserved page of a full tmpfs is a SIGBUS.
         os.posix_fallocate(ring, 0, layout.RING_OFFSET + slots * layout.RECORD.size)
-        process = (pid_namespace(), os.getpid(), boot_id().encode())
+        process = (pid_namespace(), os.getpid(), time.time_ns() - time.monotonic_ns(), boot_id().encode())
         sizes = (layout.TABLE_SLOTS, slots)
         header = layout.HEADER.pack(layout.MAGIC, layout.VERSION, writer, *sizes, writer_id, missed, discarded, *process)
         os.pwrite(ring, header, 0)

@@ -12,8 +12,7 @@ if TYPE_CHECKING:
 
 MAGIC = b"EDGEVITL"
 VERSION = 1
-# magic, version, writer, table slots, ring slots, writer ID, records missed, rings discarded, pid namespace, pid, boot
-HEADER = struct.Struct("<8sIIIIQQQQQ36s")
+HEADER = struct.Struct("<8sIIIIQQQQQq36s")  # reader.Header names the fields
 WRITERS = {1: "python", 2: "c", 3: "c-header"}
 
 RECORD = struct.Struct("<8Q")

@@ -38,6 +38,7 @@ class Header(NamedTuple):
     discarded: int
     pid_namespace: int
     pid: int
+    wall_offset_ns: int
     boot_id: bytes
 
 

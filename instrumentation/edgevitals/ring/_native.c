@@ -1,0 +1,529 @@
+/* The hot path in C: the twin of _pure.py, which explains the design. Everything here runs under the GIL. */
+
+#define Py_LIMITED_API 0x03080000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <structmember.h>
+
+#define EV_RECORDS_ONLY_
+#include "edgevitals.h"
+
+/* Not tracked by the collector: the only cycle, between a scope and its inline stage, ends with the stage. */
+typedef struct Span {
+    PyObject_HEAD
+    struct Recipe *recipe;
+    struct Span *frame, *outer, *host, *inner;
+    unsigned long thread;
+    unsigned long long tag, id, parent_id, trace_high, trace_low, start_ns, suspended_ns;
+    char owns_frame, ended, left;
+} Span;
+
+typedef struct Recipe {
+    PyObject_HEAD
+    unsigned long long tag, name, deadline_ns;
+    uint64_t usual_ns;
+    char is_frame, has_sync;
+} Recipe;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *recipe, *function;
+} Call;
+
+static PyTypeObject *span_type, *recipe_type, *frame_type;
+static PyObject *get_current, *set_current, *modules, *asyncio_name, *get_running_loop, *method_type;
+static PyObject *upkeep_hook, *blame_hook, *synchronize_hook;
+
+static ev_ring_ ring; /* `records` is NULL while there is none */
+static ev_random_ ids;
+static uint64_t missed_records, next_upkeep_ns;
+static __thread ev_meter_ meter;
+
+/* ---- Records ---- */
+
+static inline void put(uint64_t tag, const uint64_t words[6]) {
+    if (ring.records) ev_store_(&ring, ring.claim++, tag, words);
+    else missed_records++;
+}
+
+static char *map_start(void) { return (char *)ring.records - EV_RING_OFFSET_; }
+
+static void unmap(void) {
+    if (ring.records) munmap(map_start(), EV_RING_OFFSET_ + ring.slots * 64);
+    ring.records = NULL;
+}
+
+static int call_hook(PyObject *hook, void *first, void *second) {
+    PyObject *result = PyObject_CallFunctionObjArgs(hook, first, second, NULL);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+/* Returns the time after doing what is due, or 0 with an exception that a signal handler raised meanwhile. */
+static uint64_t prepare(uint64_t tag, int outermost) {
+    uint64_t now = ev_now_ns(), usage[6];
+    if (now >= next_upkeep_ns) {
+        if (call_hook(upkeep_hook, NULL, NULL)) return 0;
+        now = ev_now_ns();
+        next_upkeep_ns = now + 1000000000u;
+    }
+    if (outermost && now >= meter.due_ns && ring.records) {
+        if (ev_meter_restart_(&meter, usage)) put(EV_TAG_(EV_USAGE_, 0, 0) | (tag & EV_PIPELINE_MASK_), usage);
+        now = ev_now_ns();
+    }
+    return now;
+}
+
+static void weigh(Recipe *recipe, uint64_t tag, uint64_t frame_id, uint64_t duration_ns) {
+    uint64_t usage[6];
+    if (ev_meter_weigh_(&meter, &recipe->usual_ns, recipe->deadline_ns, duration_ns, frame_id, usage))
+        put(EV_TAG_(EV_USAGE_, 0, 0) | (tag & EV_PIPELINE_MASK_), usage);
+}
+
+/* ---- Spans ---- */
+
+static inline Span *hold(Span *span) {
+    Py_XINCREF((PyObject *)span);
+    return span;
+}
+
+static inline void replace(Span **field, Span *span) {
+    Span *old = *field;
+    *field = hold(span);
+    Py_XDECREF((PyObject *)old);
+}
+
+static inline Span *skip_left(Span *span) {
+    while (span && span->left) span = span->outer;
+    return span;
+}
+
+static inline int is_ours(const Span *scope) { return scope->thread == (unsigned long)pthread_self(); }
+
+/* A new reference, or NULL outside any frame. */
+static Span *current_scope(void) {
+    PyObject *value = PyObject_CallFunctionObjArgs(get_current, NULL);
+    if (!value) PyErr_Clear(); /* only at the recursion limit, which the host will meet by itself */
+    Span *scope = value && value != Py_None ? hold(skip_left((Span *)value)) : NULL;
+    Py_XDECREF(value);
+    return scope;
+}
+
+static Span *innermost(void) {
+    Span *span = current_scope();
+    if (span && span->inner && is_ours(span)) replace(&span, span->inner);
+    return span;
+}
+
+static int is_loop_running(void) {
+    if (!get_running_loop) {
+        PyObject *asyncio = PyDict_GetItem(modules, asyncio_name);
+        if (!asyncio) return 0;
+        get_running_loop = PyObject_GetAttrString(asyncio, "_get_running_loop");
+    }
+    PyObject *loop = get_running_loop ? PyObject_CallFunctionObjArgs(get_running_loop, NULL) : NULL;
+    if (!loop) PyErr_Clear();
+    int is_running = loop != Py_None;
+    Py_XDECREF(loop);
+    return is_running;
+}
+
+static Span *new_span(PyTypeObject *type, Recipe *recipe, Span *outer) {
+    Span *span = (Span *)PyType_GenericAlloc(type, 0);
+    if (!span) return NULL;
+    Py_INCREF((PyObject *)recipe);
+    span->recipe = recipe;
+    span->outer = hold(outer);
+    span->id = ev_new_id_(&ids);
+    return span;
+}
+
+static inline void put_frame(int kind, const Span *span, uint64_t duration_ns) {
+    uint64_t words[6] = {span->id, span->trace_high, span->trace_low, span->parent_id, span->start_ns, duration_ns};
+    put(EV_TAG_(kind, 0, 0) | span->tag, words);
+}
+
+static inline void put_stage(int kind, const Span *span, uint64_t duration_ns) {
+    uint64_t name = span->recipe->name | span->suspended_ns << 16;
+    uint64_t words[6] = {span->frame->id, span->id, span->parent_id, name, span->start_ns, duration_ns};
+    put(EV_TAG_(kind, 0, 0) | span->tag, words);
+}
+
+static Span *enter_frame(Recipe *recipe, Span *parent, int shared) {
+    Span *span = new_span(frame_type, recipe, parent);
+    if (!span) return NULL;
+    Span *around = parent && parent->frame ? parent->frame : parent;
+    span->thread = shared ? 0 : (unsigned long)pthread_self();
+    span->tag = recipe->tag | (parent ? EV_TAG_(0, EV_NESTED_, 0) : 0);
+    span->trace_high = parent ? around->trace_high : ev_new_id_(&ids);
+    span->trace_low = parent ? around->trace_low : ev_new_id_(&ids);
+    span->parent_id = parent ? parent->id : 0;
+    if (call_hook(set_current, span, NULL) || !(span->start_ns = prepare(span->tag, !parent))) {
+        span->left = 1;
+        Py_DECREF((PyObject *)span);
+        return NULL;
+    }
+    put_frame(EV_FRAME_BEGIN_, span, 0);
+    return span;
+}
+
+static Span *enter_home(Recipe *stage, int shared) {
+    PyObject *home = PyObject_CallMethod((PyObject *)stage, "_home", NULL);
+    Span *frame = home ? enter_frame((Recipe *)home, NULL, shared) : NULL;
+    Py_XDECREF(home);
+    return frame;
+}
+
+static Span *enter_stage(Recipe *recipe, Span *scope, int shared) {
+    Span *parent = scope->inner && is_ours(scope) ? scope->inner : scope;
+    Span *span = new_span(span_type, recipe, parent);
+    if (!span) return NULL;
+    span->frame = hold(scope->frame ? scope->frame : scope);
+    span->parent_id = parent->id == span->frame->id ? 0 : parent->id;
+    span->tag = recipe->tag | (span->frame->tag & EV_PIPELINE_MASK_);
+    if (is_ours(scope) && !shared && !is_loop_running()) {
+        span->host = hold(scope);
+        replace(&scope->inner, span);
+    } else if (call_hook(set_current, span, NULL)) {
+        Py_DECREF((PyObject *)span);
+        return NULL;
+    }
+    span->start_ns = ev_now_ns();
+    put_stage(EV_STAGE_BEGIN_, span, 0);
+    return span;
+}
+
+static Span *enter(Recipe *recipe, int shared) {
+    Span *around = recipe->is_frame ? innermost() : current_scope(), *span;
+    if (recipe->is_frame) {
+        span = enter_frame(recipe, around, shared);
+    } else if (around) {
+        span = enter_stage(recipe, around, shared);
+    } else {
+        around = enter_home(recipe, shared);
+        span = around ? enter_stage(recipe, around, shared) : NULL;
+        if (span) span->owns_frame = 1;
+    }
+    Py_XDECREF((PyObject *)around);
+    return span;
+}
+
+/* Always leaves the span. Returns -1 if a signal handler raised in a hook, which the host must still see. */
+static int leave(Span *span, PyObject *error) {
+    int status = 0;
+    if (!span->ended) {
+        if (error) status = call_hook(blame_hook, span, error);
+        else if (span->recipe->has_sync) status = call_hook(synchronize_hook, span->recipe, NULL);
+        uint64_t duration = ev_now_ns() - span->start_ns;
+        span->ended = 1;
+        if (span->frame) {
+            put_stage(EV_STAGE_END_, span, duration);
+        } else {
+            put_frame(EV_FRAME_END_, span, duration);
+            weigh(span->recipe, span->tag, span->id, duration);
+        }
+    }
+    span->left = 1;
+    if (span->outer && span->outer->left) replace(&span->outer, skip_left(span->outer));
+    Span *host = span->host, *outer = span->outer;
+    if (host && host->inner == span) replace(&host->inner, outer && outer->host == host ? outer : NULL);
+    return span->owns_frame ? leave(span->frame, status ? NULL : error) | status : status;
+}
+
+static void free_instance(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF((PyObject *)type);
+}
+
+static void span_dealloc(Span *self) {
+    Py_XDECREF((PyObject *)self->recipe);
+    Py_XDECREF((PyObject *)self->frame);
+    Py_XDECREF((PyObject *)self->outer);
+    Py_XDECREF((PyObject *)self->host);
+    Py_XDECREF((PyObject *)self->inner);
+    free_instance((PyObject *)self);
+}
+
+/* The links are NULL here where Python sees None. */
+static PyObject *get_link(PyObject *self, void *offset) {
+    PyObject *link = *(PyObject **)((char *)self + (size_t)offset);
+    Py_INCREF(link = link ? link : Py_None);
+    return link;
+}
+
+static int set_link(PyObject *self, PyObject *value, void *offset) {
+    if (value == Py_None) value = NULL;
+    if (value && !PyObject_TypeCheck(value, (size_t)offset == offsetof(Span, recipe) ? recipe_type : span_type)) {
+        PyErr_SetString(PyExc_TypeError, "not a span or a recipe");
+        return -1;
+    }
+    replace((Span **)((char *)self + (size_t)offset), (Span *)value);
+    return 0;
+}
+
+#define LINK(field) {"_" #field, get_link, set_link, NULL, (void *)offsetof(Span, field)}
+#define MEMBER(type, kind, field) {"_" #field, kind, offsetof(type, field), 0, NULL}
+
+static PyGetSetDef span_links[] = {LINK(recipe), LINK(frame), LINK(outer), LINK(host), LINK(inner), {0}};
+
+static PyMemberDef span_members[] = {
+    MEMBER(Span, T_ULONG, thread), MEMBER(Span, T_ULONGLONG, tag), MEMBER(Span, T_ULONGLONG, id),
+    MEMBER(Span, T_ULONGLONG, parent_id), MEMBER(Span, T_ULONGLONG, trace_high), MEMBER(Span, T_ULONGLONG, trace_low),
+    MEMBER(Span, T_ULONGLONG, start_ns), MEMBER(Span, T_ULONGLONG, suspended_ns),
+    {"_owns_frame", T_BOOL, offsetof(Span, owns_frame), READONLY, NULL},
+    MEMBER(Span, T_BOOL, ended), MEMBER(Span, T_BOOL, left), {0},
+};
+
+static PyType_Slot span_slots[] = {
+    {Py_tp_new, PyType_GenericNew}, {Py_tp_dealloc, span_dealloc},
+    {Py_tp_members, span_members}, {Py_tp_getset, span_links}, {0},
+};
+
+/* ---- Recipe: the `with` form ---- */
+
+static PyObject *recipe_enter(Recipe *self, PyObject *Py_UNUSED(ignored)) { return (PyObject *)enter(self, 0); }
+
+static PyObject *recipe_exit(Recipe *self, PyObject *args) {
+    PyObject *error = PyTuple_GetItem(args, 1);
+    if (!error) return NULL;
+    Span *start = innermost(), *span = start;
+    while (span && (span->recipe != self || span->left)) span = span->outer;
+    int status = hold(span) ? leave(span, error == Py_None ? NULL : error) : 0;
+    Py_XDECREF((PyObject *)span);
+    Py_XDECREF((PyObject *)start);
+    if (status) return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef recipe_methods[] = {
+    {"__enter__", (PyCFunction)recipe_enter, METH_NOARGS, NULL},
+    {"__exit__", (PyCFunction)recipe_exit, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyMemberDef recipe_members[] = {
+    MEMBER(Recipe, T_ULONGLONG, tag), MEMBER(Recipe, T_ULONGLONG, name), MEMBER(Recipe, T_ULONGLONG, deadline_ns),
+    MEMBER(Recipe, T_BOOL, is_frame), MEMBER(Recipe, T_BOOL, has_sync), {0},
+};
+
+static PyType_Slot recipe_slots[] = {
+    {Py_tp_new, PyType_GenericNew}, {Py_tp_dealloc, free_instance},
+    {Py_tp_methods, recipe_methods}, {Py_tp_members, recipe_members}, {0},
+};
+
+/* ---- Call: the decorator form ---- */
+
+static PyObject *call_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
+    PyObject *recipe, *function;
+    if (!PyArg_ParseTuple(args, "O!O", recipe_type, &recipe, &function)) return NULL;
+    Call *self = (Call *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    Py_INCREF(self->recipe = recipe);
+    Py_INCREF(self->function = function);
+    return (PyObject *)self;
+}
+
+static PyObject *call_call(Call *self, PyObject *args, PyObject *kwargs) {
+    PyObject *type = NULL, *error = NULL, *traceback = NULL;
+    Span *span = enter((Recipe *)self->recipe, 0);
+    if (!span) return NULL;
+    PyObject *result = PyObject_Call(self->function, args, kwargs);
+    if (!result) {
+        PyErr_Fetch(&type, &error, &traceback);
+        PyErr_NormalizeException(&type, &error, &traceback);
+    }
+    int status = leave(span, error);
+    Py_DECREF((PyObject *)span);
+    if (!result) PyErr_Restore(type, error, traceback);
+    else if (status) Py_CLEAR(result);
+    return result;
+}
+
+static PyObject *call_bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(owner)) {
+    if (instance && instance != Py_None) return PyObject_CallFunctionObjArgs(method_type, self, instance, NULL);
+    Py_INCREF(self);
+    return self;
+}
+
+static int call_traverse(Call *self, visitproc visit, void *arg) {
+    Py_VISIT(self->recipe);
+    Py_VISIT(self->function);
+    return 0;
+}
+
+static void call_dealloc(Call *self) {
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->recipe);
+    Py_XDECREF(self->function);
+    free_instance((PyObject *)self);
+}
+
+static PyType_Slot call_slots[] = {
+    {Py_tp_new, call_new}, {Py_tp_call, call_call}, {Py_tp_descr_get, call_bind},
+    {Py_tp_traverse, call_traverse}, {Py_tp_dealloc, call_dealloc}, {0},
+};
+
+/* ---- The module's functions ---- */
+
+#define FUNCTION(name) static PyObject *py_##name(PyObject *Py_UNUSED(module), PyObject *args __attribute__((unused)))
+
+static int parse_record(PyObject *record, unsigned long long *tag, uint64_t words[6]) {
+    unsigned long long w[6];
+    if (!PyArg_ParseTuple(record, "KKKKKKK", tag, w, w + 1, w + 2, w + 3, w + 4, w + 5)) return 0;
+    memcpy(words, w, sizeof w);
+    return 1;
+}
+
+FUNCTION(configure) {
+    if (!PyArg_ParseTuple(args, "O!OOO", &PyType_Type, &frame_type, &upkeep_hook, &blame_hook, &synchronize_hook))
+        return NULL;
+    Py_INCREF(args); /* which keeps all four for good */
+    Py_RETURN_NONE;
+}
+
+FUNCTION(reset) {
+    unmap();
+    missed_records = next_upkeep_ns = 0;
+    memset(&meter, 0, sizeof meter);
+    ev_seed_(&ids);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(attach) {
+    int descriptor;
+    unsigned long long slots;
+    if (!PyArg_ParseTuple(args, "iK", &descriptor, &slots)) return NULL;
+    void *map = mmap(NULL, EV_RING_OFFSET_ + slots * 64, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    if (map == MAP_FAILED) return PyErr_SetFromErrno(PyExc_OSError);
+    unmap();
+    ev_ring_init_(&ring, map, slots);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(missed) { return PyLong_FromUnsignedLongLong(missed_records); }
+
+FUNCTION(new_id) { return PyLong_FromUnsignedLongLong(ev_new_id_(&ids)); }
+
+FUNCTION(exists) {
+    const char *path;
+    return PyArg_ParseTuple(args, "y", &path) ? PyBool_FromLong(!access(path, F_OK)) : NULL;
+}
+
+FUNCTION(write_at) {
+    Py_ssize_t offset, length;
+    const char *data;
+    if (!PyArg_ParseTuple(args, "ny#", &offset, &data, &length)) return NULL;
+    if (offset < 0 || offset > EV_RING_OFFSET_ - length) return PyErr_Format(PyExc_IndexError, "past the table");
+    if (ring.records) memcpy(map_start() + offset, data, (size_t)length);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(put) {
+    unsigned long long tag;
+    uint64_t words[6];
+    if (!parse_record(args, &tag, words)) return NULL;
+    put(tag, words);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(put_together) {
+    PyObject *records;
+    unsigned long long tag;
+    uint64_t words[6];
+    if (!PyArg_ParseTuple(args, "O!", &PyList_Type, &records)) return NULL;
+    for (Py_ssize_t index = 0; index < PyList_Size(records); index++) {
+        if (!parse_record(PyList_GetItem(records, index), &tag, words)) return NULL;
+        put(tag, words);
+    }
+    Py_RETURN_NONE;
+}
+
+FUNCTION(innermost) {
+    Span *span = innermost();
+    if (span) return (PyObject *)span;
+    Py_RETURN_NONE;
+}
+
+FUNCTION(prepare) {
+    unsigned long long tag;
+    int outermost;
+    uint64_t now = PyArg_ParseTuple(args, "Kp", &tag, &outermost) ? prepare(tag, outermost) : 0;
+    return now ? PyLong_FromUnsignedLongLong(now) : NULL;
+}
+
+FUNCTION(weigh) {
+    Recipe *recipe;
+    unsigned long long tag, frame_id, duration_ns;
+    if (!PyArg_ParseTuple(args, "O!KKK", recipe_type, &recipe, &tag, &frame_id, &duration_ns)) return NULL;
+    weigh(recipe, tag, frame_id, duration_ns);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(enter) {
+    Recipe *recipe;
+    int shared = 0;
+    return PyArg_ParseTuple(args, "O!|p", recipe_type, &recipe, &shared) ? (PyObject *)enter(recipe, shared) : NULL;
+}
+
+FUNCTION(leave) {
+    Span *span;
+    PyObject *error;
+    if (!PyArg_ParseTuple(args, "O!O", span_type, &span, &error)) return NULL;
+    if (!span->recipe) return PyErr_Format(PyExc_ValueError, "this span was not entered");
+    if (leave(span, error == Py_None ? NULL : error)) return NULL;
+    Py_RETURN_NONE;
+}
+
+#define ENTRY(name) {#name, py_##name, METH_VARARGS, NULL}
+
+static PyMethodDef functions[] = {
+    ENTRY(configure), ENTRY(reset), ENTRY(attach), ENTRY(missed), ENTRY(new_id), ENTRY(exists), ENTRY(write_at),
+    ENTRY(put), ENTRY(put_together), ENTRY(innermost), ENTRY(prepare), ENTRY(weigh), ENTRY(enter), ENTRY(leave), {0},
+};
+
+static struct PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "edgevitals.ring._native", .m_size = -1, .m_methods = functions,
+};
+
+static PyObject *import_name(const char *module_name, const char *name) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    PyObject *value = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return value;
+}
+
+/* Returns the type, which is never freed. */
+static PyTypeObject *add_type(PyObject *module, const char *name, size_t size, unsigned flags, PyType_Slot *slots) {
+    PyType_Spec spec = {name, (int)size, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | flags, slots};
+    PyObject *type = PyType_FromSpec(&spec);
+    return type && !PyObject_SetAttrString(module, strrchr(name, '.') + 1, type) ? (PyTypeObject *)type : NULL;
+}
+
+static PyObject *new_context_variable(void) {
+    PyObject *type = import_name("contextvars", "ContextVar");
+    PyObject *args = type ? Py_BuildValue("(s)", "edgevitals") : NULL;
+    PyObject *kwargs = args ? Py_BuildValue("{sO}", "default", Py_None) : NULL;
+    PyObject *variable = kwargs ? PyObject_Call(type, args, kwargs) : NULL;
+    Py_XDECREF(type);
+    Py_XDECREF(args);
+    Py_XDECREF(kwargs);
+    return variable;
+}
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&definition), *current;
+    if (!module) return NULL;
+    ev_seed_(&ids);
+    if ((span_type = add_type(module, "edgevitals.ring._native.Span", sizeof(Span), 0, span_slots)) &&
+        (recipe_type = add_type(module, "edgevitals.ring._native.Recipe", sizeof(Recipe), 0, recipe_slots)) &&
+        add_type(module, "edgevitals.ring._native.Call", sizeof(Call), Py_TPFLAGS_HAVE_GC, call_slots) &&
+        (modules = import_name("sys", "modules")) && (method_type = import_name("types", "MethodType")) &&
+        (asyncio_name = PyUnicode_InternFromString("_asyncio")) && (current = new_context_variable()) &&
+        (get_current = PyObject_GetAttrString(current, "get")) &&
+        (set_current = PyObject_GetAttrString(current, "set")) &&
+        !PyModule_AddObject(module, "current", current) && !PyModule_AddIntConstant(module, "WRITER", 2))
+        return module;
+    Py_DECREF(module);
+    return NULL;
+}
