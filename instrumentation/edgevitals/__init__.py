@@ -3,6 +3,7 @@
 from edgevitals.findings import fallback, quant_error
 from edgevitals.frame import Frame, current_frame
 from edgevitals.quantization import Comparison, compare
+from edgevitals.runtimes import instrument, wrap
 from edgevitals.spans import Pipeline, Stage, pipeline, stage
 from edgevitals.version import VERSION as __version__
 
@@ -15,7 +16,9 @@ __all__ = [
     "compare",
     "current_frame",
     "fallback",
+    "instrument",
     "pipeline",
     "quant_error",
     "stage",
+    "wrap",
 ]

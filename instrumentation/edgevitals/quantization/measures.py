@@ -44,8 +44,8 @@ def as_array(tensor: Any) -> Any:
 
 
 def by_channel(tensor: Any, channel_axis: int) -> Any:
-    """One row per channel. Below three dimensions, the tensor is one channel."""
-    if tensor.ndim < 3:
+    """One row per channel. Below three dimensions the tensor is one channel, and so are logits of (N, C, 1, 1)."""
+    if tensor.ndim < 3 or (channel_axis and tensor.size == len(tensor) * tensor.shape[channel_axis]):
         return tensor.reshape(1, -1)
     return np.moveaxis(tensor, channel_axis, 0).reshape(tensor.shape[channel_axis], -1)
 

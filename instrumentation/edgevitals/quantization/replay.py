@@ -1,0 +1,165 @@
+"""Replays sampled inputs on a reference model, in one background thread and within a CPU budget."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import weakref
+from queue import SimpleQueue
+from time import monotonic_ns
+from typing import Any, Callable, Mapping
+
+import numpy as np
+
+from edgevitals import guard, quantization
+from edgevitals.findings import announce_sample
+from edgevitals.frame import Frame
+from edgevitals.quantization import measures
+from edgevitals.quantization.sample import NEVER, Output, Sample, likely_channel_axis
+
+DEFAULT_BUDGET = 0.02
+_EXIT_WAIT_S = 5
+
+
+class Replay:
+    """The sampler of a model that has a reference. It has at most one sample under way."""
+
+    def __init__(self, reference: Callable[[Any], object]) -> None:
+        self.due_ns = 0
+        self._reference = reference
+        self._budget = _budget()
+        self._under_way = threading.Lock()
+        _replays.add(self)
+
+    def take(self, frame: Frame, model: str, build: int, sample: Sample) -> None:
+        if not self._under_way.acquire(blocking=False):
+            return
+        start, self.due_ns = monotonic_ns(), NEVER
+        # The program may reuse its buffers as soon as we return. A failure here leaves this sampler off for good.
+        outputs = [output._replace(tensor=_copy(output.tensor)) for output in sample.outputs]
+        copied = Sample(_copy(sample.inputs), outputs, sample.output_count)
+        announce_sample(frame)
+        spent_ns = monotonic_ns() - start
+        _worker.submit(lambda: self._replay(frame, model, build, copied, spent_ns))
+
+    def _replay(self, frame: Frame, model: str, build: int, sample: Sample, spent_ns: int) -> None:
+        start = monotonic_ns()
+        try:
+            pairs = _pair(sample, self._reference(sample.inputs))
+        except Exception as error:
+            guard.warn(f"the reference of {model!r} failed: {guard.describe(error)}", key=f"reference {model}")
+        else:
+            for output, wanted in pairs:
+                _compare(frame, model, build, output, wanted)
+        finally:
+            # Time on the clock, not this thread's CPU time: the reference may work in other threads or processes.
+            cost_ns = spent_ns + monotonic_ns() - start
+            self._resume(start + int(cost_ns * len(_replays) / self._budget))  # the process's models share one budget
+
+    def _resume(self, due_ns: int) -> None:
+        self._under_way = threading.Lock()
+        self.due_ns = due_ns
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="edgevitals-reference", daemon=True)
+        self._unstarted = threading.Lock()
+        self._is_stopped = False
+
+    def submit(self, job: Callable[[], object]) -> None:
+        if self._is_stopped:
+            return
+        if self._unstarted.acquire(blocking=False):
+            try:
+                self._thread.start()
+            except RuntimeError as error:  # out of threads, or the interpreter is shutting down
+                guard.warn(f"cannot replay on the reference: {error}")
+                return
+        self._jobs.put(job)
+
+    def stop(self) -> None:
+        """A daemon thread that is still inside a C++ runtime when Python finalizes aborts the process."""
+        self._is_stopped = True
+        if self._thread.is_alive():
+            self._jobs.put(None)
+            self._thread.join(_EXIT_WAIT_S)
+
+    def _work(self) -> None:
+        try:
+            # Never preempts on waking, and sheds an inherited real-time policy. A lower priority would be worse:
+            # a thread that is starved while it holds the GIL stops the whole program.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        except OSError:
+            pass
+        for job in iter(self._jobs.get, None):
+            try:
+                job()
+            except Exception as error:
+                guard.survive("replaying on the reference", error)
+            del job  # it holds the reference model
+
+
+_worker = _Worker()
+_replays: weakref.WeakSet[Replay] = weakref.WeakSet()
+
+
+def _budget() -> float:
+    text = os.environ.get("EDGEVITALS_REFERENCE_BUDGET", "").strip()
+    try:
+        if 0 < float(text or DEFAULT_BUDGET) <= 1:
+            return float(text or DEFAULT_BUDGET)
+    except ValueError:
+        pass
+    guard.warn(f"EDGEVITALS_REFERENCE_BUDGET must be a share of one core, above 0 and up to 1, not {text!r}")
+    return DEFAULT_BUDGET
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, Mapping):
+        return {name: _copy(item) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_copy(item) for item in value]
+    return value
+
+
+def _pair(sample: Sample, result: object) -> list[tuple[Output, object]]:
+    """Match by name where the reference gives the same names, and otherwise by position."""
+    if isinstance(result, Mapping):
+        if all(output.name in result for output in sample.outputs):
+            return [(output, result[output.name]) for output in sample.outputs]
+        result = list(result.values())
+    wanted = result if isinstance(result, (list, tuple)) else [result]
+    if len(wanted) == sample.output_count:
+        return [(output, wanted[output.position]) for output in sample.outputs]
+    if len(wanted) == len(sample.outputs):
+        return list(zip(sample.outputs, wanted))
+    raise ValueError(f"it gave {len(wanted)} outputs, and the model has {sample.output_count}")
+
+
+def _compare(frame: Frame, model: str, build: int, output: Output, wanted: Any) -> None:
+    label = str(output.position)
+    try:
+        got = measures.as_array(output.tensor)
+        raw = output.grid[:2] if output.grid is not None and got.dtype.kind != "f" else ()
+        comparison = measures.measure(got, wanted, likely_channel_axis(np.shape(wanted)), *raw)
+    except Exception as error:
+        quantization.warn_incomparable(model, label, error)
+    else:
+        quantization.record(frame, model, label, comparison, build)
+
+
+def _after_fork() -> None:
+    """The thread is gone, and with it any sample that was under way."""
+    global _worker
+    _worker = _Worker()
+    for replay in _replays:
+        replay._resume(0)
+
+
+os.register_at_fork(after_in_child=_after_fork)
+atexit.register(lambda: _worker.stop())

@@ -1,0 +1,195 @@
+"""One wrapped model: its stages, what is known about it, and how that reaches the ring. It never holds the runtime."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+import zlib
+from typing import Any, Callable, NamedTuple, Sequence
+
+from edgevitals import findings, guard
+from edgevitals.frame import Frame, blame
+from edgevitals.quantization.sample import NEVER, Sample, Sampler
+from edgevitals.ring import layout, table
+from edgevitals.ring.writer import core
+from edgevitals.runtimes import placement
+from edgevitals.runtimes.settings import Settings
+from edgevitals.spans import Pipeline, Stage
+
+_OPERATORS = "operators"  # kept among the fallback reasons, since it stands and moves as they do
+_FALLEN_BACK = layout.tag(0, layout.FALLEN_BACK)
+
+_publishing = threading.Lock()
+# Shares differ a little at each load, and every new entry takes room in the ring's table for good.
+_first_shares: dict[object, Any] = {}
+
+
+class _Held(NamedTuple):
+    fact: object
+    pipeline: int
+    entry: int
+
+
+class _NoSampler:
+    due_ns = NEVER
+
+    def take(self, frame: Frame, model: str, build: int, sample: Sample) -> None:
+        """Never due."""
+
+
+NO_SAMPLER = _NoSampler()
+
+
+class Model:
+    """An adapter notes facts at any time, from any thread. They are published by the next run, in its pipeline.
+
+    The hot path is `span = core.enter(model.run)`, the run, and `model.leave(span, error)`.
+    """
+
+    def __init__(self, default_name: str, build: int, settings: Settings) -> None:
+        self.build = build
+        self.sampler: Sampler = NO_SAMPLER
+        self.name = ""
+        self._default_name = default_name
+        self._facts: dict[str, Any] = {}
+        self._held: dict[str, _Held] = {}
+        self._settled: set[int] = set()  # the tags of spans that have nothing to publish
+        self._stages: dict[str, Stage] = {}
+        weakref.finalize(self, _release, self._held).atexit = False
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        name = settings.name or self._default_name
+        if name != self.name:
+            self.withdraw()
+            self.name, self._stages = name, {}
+            self.home = Pipeline(name, model_version=f"{self.build:08x}")
+            self.run = self.stage("run")
+        self._settled = set()
+
+    def stage(self, part: str, *, own_pipeline: bool = False) -> Stage:
+        """The stage `<model>.<part>`. Outside any frame, it makes one of the model's pipeline, or of its own."""
+        if part not in self._stages:
+            name = f"{self.name}.{part}"
+            home = Pipeline(name, model_version=self.home.model_version) if own_pipeline else self.home
+            self._stages[part] = Stage(name, home=home)
+        return self._stages[part]
+
+    def note(self, reason: str, detail: str) -> None:
+        """Say that the model is fallen back for this reason, or with no detail, that it no longer is."""
+        self._note(reason, detail)
+
+    def note_operators(self, operators: Sequence[placement.Operator]) -> None:
+        shares = placement.time_shares(operators)
+        self._note(_OPERATORS, _first_shares.setdefault((self.build, frozenset(row[:3] for row in shares)), shares))
+
+    def withdraw(self) -> None:
+        """Take the facts out of the ring, until the model next runs."""
+        _release(self._held)
+        self._settled = set()
+
+    def leave(self, span: Any, error: BaseException | None = None) -> bool:
+        """End a run's span, and return whether the run should be sampled."""
+        if span._tag not in self._settled:
+            self.publish(span)
+        core.leave(span, error)
+        return span._start_ns >= self.sampler.due_ns  # type: ignore[no-any-return]
+
+    def sample(self, span: Any, make: Callable[..., Sample | None], *arguments: object) -> None:
+        try:
+            sample = make(*arguments)
+            if sample is not None:
+                self.sampler.take(span._frame, self.name, self.build, sample)
+        except Exception as error:
+            self.sampler = NO_SAMPLER
+            guard.survive(f"sampling {self.name!r}", error)
+
+    def publish(self, span: Any) -> None:
+        """Bring the ring up to date with the facts. If another thread is at it, the next run tries again."""
+        lock = _publishing
+        if not lock.acquire(blocking=False):
+            return
+        settled = self._settled  # read first: a fact noted from now on replaces it
+        try:
+            facts = {key: fact for key, fact in self._facts.copy().items() if fact and key not in self.settings.allow}
+            if self._publish(facts, span._frame):
+                settled.clear()
+            is_fallen_back = any(key != _OPERATORS for key in facts)
+            for stage in list(self._stages.values()):
+                findings.mark_fallen_back(stage, is_fallen_back)
+            span._tag = span._tag | _FALLEN_BACK if is_fallen_back else span._tag & ~_FALLEN_BACK
+        except Exception as error:
+            guard.survive(f"reporting on {self.name!r}", error)
+        finally:
+            settled.add(span._tag)
+            lock.release()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the runtime's object has made its own native model, about which we know nothing."""
+        return type(None), ()
+
+    def _note(self, key: str, fact: object) -> None:
+        self._facts[key] = fact
+        self._settled = set()
+
+    def _publish(self, facts: dict[str, Any], frame: Frame) -> bool:
+        """A fact stays with the pipeline that first met it, and follows that pipeline to a new version."""
+        superseded = {key: self._held.pop(key) for key in list(self._held) if key not in facts}
+        for key, fact in facts.items():
+            held = self._held.get(key)
+            is_new = held is None or held.fact != fact
+            if held is not None:
+                if not is_new and not _is_other_version(frame._pipeline, held.pipeline):
+                    continue
+                superseded[key] = held
+            if key == _OPERATORS:
+                entry = findings.hold_operators(frame, self.name, fact)
+            else:
+                entry = findings.hold_fallback(frame, self.name, key, fact)
+                if is_new:
+                    findings.record_fallback(frame, self.name, key, fact)
+            self._held[key] = _Held(fact, frame._pipeline, entry)
+        has_changed = bool(superseded)
+        _release(superseded)
+        return has_changed
+
+
+def fail(span: Any, message: str) -> None:
+    """Mark a run and its frame as failed, where the runtime reports that by a return value."""
+    blame(span, RuntimeError(message))
+    findings.fail(span._frame, message)
+
+
+def stem(path: Any) -> str:
+    return os.path.splitext(os.path.basename(os.path.normpath(os.fsdecode(path))))[0]
+
+
+def checksum_of_file(path: Any) -> int:
+    """What tells one build of a model from another. 0 where there is no file to read."""
+    checksum = 0
+    try:
+        with open(path, "rb") as file:
+            while chunk := file.read(1 << 20):
+                checksum = zlib.crc32(chunk, checksum)
+    except OSError:
+        return 0
+    return checksum
+
+
+def _is_other_version(pipeline: int, known: int) -> bool:
+    return pipeline != known and table.fields_of(pipeline)[:1] == table.fields_of(known)[:1]
+
+
+def _release(held: dict[str, _Held]) -> None:
+    while held:
+        findings.release(held.popitem()[1].entry)
+
+
+def _after_fork() -> None:
+    global _publishing
+    _publishing = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,166 @@
+"""Profiles one run of an ONNX Runtime session: the only way to see placement and precision after fusion.
+
+Profiling can be turned on only as a session is created. For one that exists already, a twin is profiled instead.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from contextlib import contextmanager
+from typing import Any, Iterator
+
+from edgevitals.runtimes.patching import unrecorded
+from edgevitals.runtimes.placement import Operator
+
+# Others compile for minutes, or claim a device for themselves.
+_CHEAP_TO_LOAD = {"ACL", "Azure", "CPU", "CUDA", "Dnnl", "OpenVINO", "ROCM", "Xnnpack"}
+_LARGEST_TWIN_BYTES = 256 << 20
+_BOOKKEEPING = {
+    "Constant", "ConstantOfShape", "Flatten", "Identity", "MemcpyFromHost", "MemcpyToHost", "Reshape", "Shape", "Size",
+    "Squeeze", "Unsqueeze",
+}  # fmt: skip
+_LONGEST_SHAPE = 16
+_PRECISIONS = {"float": "float32", "double": "float64", "MLFloat16": "float16", "BFloat16": "bfloat16"}
+_INTEGER_INSIDE = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM", "MatMulNBits")  # though their input is float
+
+_borrowed: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+class Unavailable(Exception):
+    """This session cannot be profiled. The message says why."""
+
+
+class Profile:
+    """The profile of one session. Its file is unlinked at once, so not even a SIGKILL leaves anything behind."""
+
+    def __init__(self) -> None:
+        self._descriptor: int | None = None
+        self._twin: Any = None
+
+    @property
+    def is_recording(self) -> bool:
+        return self._descriptor is not None
+
+    @contextmanager
+    def recording(self, options: Any) -> Iterator[None]:
+        """Profile the session that is created meanwhile, unless the user does. Options cannot be copied, only lent."""
+        with _borrowed.setdefault(options, threading.RLock()):
+            folder = None if options.enable_profiling else _make_folder()
+            if folder is None:
+                yield
+                return
+            prefix = options.profile_file_prefix
+            options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, "profile")
+            try:
+                yield
+                self._open_newest(folder)
+            finally:
+                options.enable_profiling, options.profile_file_prefix = False, prefix
+                shutil.rmtree(folder, ignore_errors=True)
+
+    @classmethod
+    def of_twin(cls, module: Any, session: Any) -> Profile:
+        source = session._model_path or session._model_bytes
+        providers, provider_options = session.get_providers(), session.get_provider_options()
+        for provider in providers:
+            if provider.replace("ExecutionProvider", "") not in _CHEAP_TO_LOAD:
+                raise Unavailable(f"loading it a second time on {provider} could take long")
+        profile = cls()
+        try:
+            if (len(source) if isinstance(source, bytes) else os.path.getsize(source)) > _LARGEST_TWIN_BYTES:
+                raise Unavailable("it is too large to load a second time")
+            options = _twin_options(session)
+            with unrecorded(), profile.recording(options):
+                settings = [_twin_provider_options(provider_options.get(provider, {})) for provider in providers]
+                profile._twin = module.InferenceSession(source, options, providers, settings)
+        except Exception as error:  # the runtime's own exceptions share no base class
+            raise Unavailable(str(error)) from error
+        if not profile.is_recording or profile._twin.get_providers() != providers:
+            raise Unavailable("a second session did not load like the first")
+        return profile
+
+    def finish(self, session: Any, feed: Any) -> list[Operator]:
+        """Call after the session's first run. `feed` is that run's inputs, or None if they are out of reach."""
+        assert self._descriptor is not None
+        try:
+            if self._twin is not None:
+                session, self._twin = self._twin, None
+                session.run(None, feed or _ones(session))
+            start = os.fstat(self._descriptor).st_size  # forked workers append to the same file
+            session._sess.end_profiling()
+            text = os.pread(self._descriptor, os.fstat(self._descriptor).st_size - start, start)
+            events, _ = json.JSONDecoder(strict=False).raw_decode(text.decode("utf-8", "replace"))
+        except Exception as error:
+            raise Unavailable(str(error)) from error
+        kernels = (event for event in events if event.get("name", "").endswith("_kernel_time"))
+        nodes = {(event["name"], event["args"].get("node_index")): event for event in kernels}  # each node's last run
+        return [_operator(event) for event in nodes.values()]
+
+    def _open_newest(self, folder: str) -> None:
+        try:
+            self._descriptor = os.open(os.path.join(folder, max(os.listdir(folder))), os.O_RDONLY)
+        except (OSError, ValueError):  # a build without profiling writes no file
+            return
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+
+def _make_folder() -> str | None:
+    try:
+        return tempfile.mkdtemp(prefix="edgevitals-")
+    except OSError:
+        return None
+
+
+def _twin_options(session: Any) -> Any:
+    options = session._sess.session_options  # each read makes a new copy
+    options.enable_profiling = False
+    options.optimized_model_filepath = ""
+    options.log_severity_level = 4
+    options.intra_op_num_threads = options.inter_op_num_threads = 1  # a forked child could never join a pool
+    try:
+        writes_context = options.get_session_config_entry("ep.context_enable") == "1"
+    except RuntimeError:
+        writes_context = False
+    if writes_context:
+        raise Unavailable("a second session would write its context file again")
+    return options
+
+
+def _twin_provider_options(options: dict[str, str]) -> dict[str, str]:
+    """Without the program's own CUDA stream and graph capture."""
+    return {key: value for key, value in options.items() if "stream" not in key and "graph" not in key}
+
+
+def _ones(session: Any) -> dict[str, Any]:
+    import numpy as np
+
+    feed = {}
+    for tensor in session.get_inputs():
+        if not all(isinstance(extent, int) for extent in tensor.shape[1:]):
+            raise Unavailable("its inputs are bound, and their shapes are dynamic")
+        kind = tensor.type[len("tensor(") : -1]
+        shape = [extent if isinstance(extent, int) else 1 for extent in tensor.shape]
+        feed[tensor.name] = np.ones(shape, _PRECISIONS.get(kind, kind))
+    return feed
+
+
+def _operator(event: dict[str, Any]) -> Operator:
+    details = event["args"]
+    kind, provider = details["op_name"], details["provider"]
+    inputs = [pair for tensor in details.get("input_type_shape", ()) for pair in tensor.items()]
+    precision = _PRECISIONS.get(inputs[0][0], inputs[0][0]) if inputs else "unknown"
+    if kind in _INTEGER_INSIDE:
+        precision = "int8"
+    elif provider != "CPUExecutionProvider" and "_" in kind:
+        kind, precision = "subgraph", "unknown"  # compiled, and named with a hash; its inputs say nothing of its inside
+    is_shape_work = bool(inputs) and all(len(shape) < 2 and math.prod(shape) <= _LONGEST_SHAPE for _, shape in inputs)
+    return Operator(kind, provider, precision, event["dur"], kind not in _BOOKKEEPING and not is_shape_work)
+
+
+os.register_at_fork(after_in_child=_borrowed.clear)

@@ -1,0 +1,340 @@
+"""ONNX Runtime, from 1.16: a span for each run, and its four silent fallbacks."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import sys
+import zlib
+from _thread import get_ident
+from contextlib import nullcontext
+from typing import Any, Callable, Sequence
+
+from edgevitals import guard
+from edgevitals.quantization.sample import Output, Sample
+from edgevitals.ring.writer import core
+from edgevitals.runtimes import onnx_file, placement
+from edgevitals.runtimes.model import NO_SAMPLER, Model, checksum_of_file, stem
+from edgevitals.runtimes.onnx_profile import Profile, Unavailable
+from edgevitals.runtimes.patching import Method, patch, unrecorded_threads
+from edgevitals.runtimes.reference import replay_on
+from edgevitals.runtimes.settings import (
+    FLOAT_EXECUTION,
+    PROVIDER_FAILED,
+    PROVIDER_UNAVAILABLE,
+    UNSUPPORTED_LAYER_OP,
+    ArgumentError,
+    Settings,
+    environment_reference,
+)
+
+_CPU = "CPUExecutionProvider"
+_NOT_ACCELERATORS = (_CPU, "AzureExecutionProvider")  # the stock wheel lists Azure, which runs no operator
+
+
+def owns(module: Any, obj: object) -> bool:
+    return isinstance(obj, module.InferenceSession)
+
+
+def wrap(module: Any, session: Any, settings: Settings) -> None:
+    _patch_runs(module)
+    model = session._edgevitals
+    is_new = model is None
+    if is_new:
+        model = _Session(session, settings)
+    if settings.reference is not None:
+        model.sampler = replay_on(settings.reference, model.input_names)
+    model.configure(settings.over(model.settings))
+    model.check_providers(session.get_providers())
+    if is_new:
+        model.profile_twin(module, session)
+    session._edgevitals = model
+
+
+def instrument(module: Any) -> None:
+    _patch_runs(module)
+    patch(module.InferenceSession, "__init__", functools.partial(_creating, module))
+
+
+class _Session(Model):
+    def __init__(self, session: Any, settings: Settings) -> None:
+        path, data = session._model_path, session._model_bytes or b""
+        build = checksum_of_file(path) if path else zlib.crc32(data)
+        super().__init__(stem(path) if path else f"onnx-{build:08x}", build, settings)
+        self.input_names = [tensor.name for tensor in session.get_inputs()]
+        self.output_names = [tensor.name for tensor in session.get_outputs()]
+        self.is_quantized, self._grids = onnx_file.read(path or data, self.input_names + self.output_names)
+        self.requested: list[str] = []
+        self.profiles: list[Profile] = []  # at most one; a list, so that exactly one thread pops it
+        self.has_run = self._has_failed = False
+        if self.is_quantized:
+            from edgevitals.quantization.levels import Levels
+
+            self.sampler = Levels({name: self._grids[name] for name in self.input_names if name in self._grids})
+
+    def check_providers(self, active: Sequence[str]) -> None:
+        """Only what was preferred to the provider in use is missed: the rest of a request is its plan B."""
+        missing = []
+        for provider in [self.settings.expect] if self.settings.expect else self.requested:
+            if _short(provider) in map(_short, active):
+                break
+            missing.append(provider)
+        if not self._has_failed:
+            detail = f"{' and '.join(missing)} did not load, so it runs on {_in_use(active)}."
+            self.note(PROVIDER_UNAVAILABLE, detail if missing else "")
+
+    def rebuilt(self, before: Sequence[str], active: Sequence[str], requested: Any, cause: object) -> None:
+        """`cause` is the provider's failure, or None where the program chose other providers itself."""
+        lost = [provider for provider in before if provider not in active]
+        self.note_placement([], active)
+        if cause is None:
+            self.requested, self._has_failed = _names(requested), False
+            self.note(PROVIDER_FAILED, "")
+            self.check_providers(active)
+        elif lost:
+            self._has_failed = True
+            self.note(PROVIDER_FAILED, f"{lost[0]} failed in a run, so it now runs on {_in_use(active)}: {cause}")
+
+    def profile_twin(self, module: Any, session: Any) -> None:
+        try:
+            if not self.settings.allows_any_placement:
+                self.profiles = [Profile.of_twin(module, session)]
+        except Unavailable as error:
+            self._warn_unprofiled(error)
+
+    def finish_profile(self, session: Any, feed: Any) -> None:
+        try:
+            profile = self.profiles.pop()
+        except IndexError:
+            return
+        try:
+            self.note_placement(profile.finish(session, feed), session.get_providers() or ())
+        except Unavailable as error:
+            self._warn_unprofiled(error)
+        except Exception as error:
+            guard.survive(f"profiling {self.name!r}", error)
+
+    def note_placement(self, operators: Sequence[placement.Operator], active: Sequence[str]) -> None:
+        accelerator = _in_use(active)
+        on_cpu = placement.misplaced(operators, _CPU, accelerator) if accelerator != _CPU else ""
+        self.note(UNSUPPORTED_LAYER_OP, on_cpu)
+        self.note(FLOAT_EXECUTION, placement.in_float(operators) if self.is_quantized else "")
+        self.note_operators(operators)
+
+    def describe(self, names: Sequence[str] | None, feed: Any, results: Sequence[Any]) -> Sample | None:
+        try:
+            inputs, tensors = {name: _on_host(value) for name, value in feed.items()}, list(map(_on_host, results))
+        except LookupError:
+            self.stop_sampling()
+            return None
+        outputs = [
+            Output(self.output_names.index(name), name, tensor, self._grids.get(name))
+            for name, tensor in zip(names or self.output_names, tensors)
+        ]
+        return Sample(inputs, outputs, len(self.output_names))
+
+    def stop_sampling(self) -> None:
+        if self.settings.reference is not None:
+            guard.warn(f"{self.name!r} runs on bound or device buffers, which cannot be replayed; use ev.compare")
+        self.sampler = NO_SAMPLER
+
+    def _warn_unprofiled(self, error: Unavailable) -> None:
+        guard.warn(
+            f"cannot see where the operators of {self.name!r} run ({error}). "
+            "A session that is created after ev.instrument() needs no second one",
+            key=f"profile {self.name}",
+        )
+
+
+def _patch_runs(module: Any) -> None:
+    session = module.InferenceSession
+    patch(session, "run", _running)
+    patch(session, "run_with_ort_values", _running)
+    patch(session, "run_with_iobinding", _running_bound)
+    patch(session, "run_with_ortvaluevector", _running_bound)
+    patch(session, "run_async", _running_async)
+    patch(session, "set_providers", functools.partial(_rebuilding, module))
+
+
+def _creating(module: Any, original: Method) -> Method:
+    def create(self: Any, path_or_bytes: Any, sess_options: Any = None, *args: Any, **kwargs: Any) -> None:
+        if get_ident() in unrecorded_threads or not isinstance(sess_options, (module.SessionOptions, type(None))):
+            original(self, path_or_bytes, sess_options, *args, **kwargs)
+            return
+        profile, options = Profile(), sess_options or module.SessionOptions()
+        with profile.recording(options):
+            original(self, path_or_bytes, options, *args, **kwargs)
+        try:
+            self._sess_options_initial = sess_options
+            _adopt(module, self, profile, options, args[0] if args else kwargs.get("providers"))
+        except Exception as error:
+            if profile.is_recording:
+                self.end_profiling()  # or it would grow with every run
+            guard.survive("wrapping an ONNX Runtime session", error)
+
+    return create
+
+
+def _adopt(module: Any, session: Any, profile: Profile, options: Any, requested: Any) -> None:
+    model = _Session(session, Settings.from_environment())
+    model.requested = _names(requested)
+    model.check_providers(session.get_providers())
+    if profile.is_recording:
+        _keep_profile(model, session, profile, options)
+    else:
+        model.profile_twin(module, session)
+    reference = environment_reference(model.name, or_unnamed=model.is_quantized)
+    try:
+        if reference is not None:
+            model.sampler = replay_on(reference, model.input_names)
+            model.configure(model.settings._replace(reference=reference))
+    except ArgumentError as error:
+        guard.warn(f"{model.name!r} goes without a reference: {error}")
+    session._edgevitals = model
+
+
+def _keep_profile(model: _Session, session: Any, profile: Profile, options: Any) -> None:
+    model.profiles, model.has_run = [profile], False
+    shown = session.get_session_options()  # a copy, made while the options were ours
+    shown.enable_profiling, shown.profile_file_prefix = False, options.profile_file_prefix
+
+
+def _rebuilding(module: Any, original: Method) -> Method:
+    """The session recovers from a provider's failure by calling this, while it handles the exception."""
+
+    def set_providers(self: Any, providers: Any = None, *args: Any, **kwargs: Any) -> Any:
+        model = self._edgevitals
+        if model is None:
+            return original(self, providers, *args, **kwargs)
+        handling = sys.exc_info()[1]
+        before, profile = list(self.get_providers() or ()), Profile()
+        initial = getattr(self, "_sess_options_initial", None)
+        self._sess_options_initial = options = initial or module.SessionOptions()
+        try:
+            with profile.recording(options):
+                result = original(self, providers, *args, **kwargs)
+        finally:
+            self._sess_options_initial = initial
+        try:
+            model.profiles = []
+            if profile.is_recording:
+                _keep_profile(model, self, profile, options)
+            cause = handling if type(handling).__name__ == "EPFail" else None
+            model.rebuilt(before, self.get_providers(), providers, cause)
+        except Exception as error:
+            guard.survive(f"following the providers of {model.name!r}", error)
+        return result
+
+    return set_providers
+
+
+def _running(original: Method) -> Method:
+    enter = core.enter
+
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        model = self._edgevitals
+        if model is None or (unrecorded_threads and get_ident() in unrecorded_threads):
+            return original(self, *args, **kwargs)
+        if model.profiles:
+            return _profiled(original, self, args, kwargs, has_feed=True)
+        span = enter(model.run)
+        try:
+            results = original(self, *args, **kwargs)
+        except BaseException as error:
+            model.leave(span, error)
+            raise
+        if model.leave(span):
+            model.sample(span, model.describe, *_names_and_feed(*args, **kwargs), results)
+        return results
+
+    return run
+
+
+def _running_bound(original: Method) -> Method:
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        model = self._edgevitals
+        if model is None or get_ident() in unrecorded_threads:
+            return original(self, *args, **kwargs)
+        if model.profiles:
+            return _profiled(original, self, args, kwargs, has_feed=False)
+        span = core.enter(model.run)
+        try:
+            results = original(self, *args, **kwargs)
+        except BaseException as error:
+            model.leave(span, error)
+            raise
+        if model.leave(span):
+            model.stop_sampling()
+        return results
+
+    return run
+
+
+def _profiled(original: Method, session: Any, args: Any, kwargs: Any, *, has_feed: bool) -> Any:
+    """A first run. The profile is read inside the frame, which it may mark, but outside the run's own span."""
+    model = session._edgevitals
+    with model.home if core.innermost() is None else nullcontext():
+        span = core.enter(model.run)
+        try:
+            results = original(session, *args, **kwargs)
+        except BaseException as error:
+            model.leave(span, error)
+            raise
+        is_due = model.leave(span)
+        names, feed = _names_and_feed(*args, **kwargs) if has_feed else (None, None)
+        model.finish_profile(session, feed)
+        model.publish(span)
+    if is_due and has_feed:
+        model.sample(span, model.describe, names, feed, results)
+    return results
+
+
+def _running_async(original: Method) -> Method:
+    def run_async(
+        self: Any, output_names: Any, input_feed: Any, callback: Callable[..., object], *args: Any, **kwargs: Any
+    ) -> Any:
+        model = self._edgevitals
+        if model is None or get_ident() in unrecorded_threads:
+            return original(self, output_names, input_feed, callback, *args, **kwargs)
+        # Here and not in the callback, which must not hold the session: its own thread cannot destroy it.
+        if model.profiles and model.has_run:
+            model.finish_profile(self, input_feed)
+        span = contextvars.copy_context().run(core.enter, model.run, True)  # so that it never becomes current here
+
+        def done(results: Any, user_data: object, error: str) -> object:
+            model.has_run = model.has_run or not error
+            if model.leave(span, RuntimeError(error) if error else None) and not error:
+                model.sample(span, model.describe, output_names, input_feed, results)
+            return callback(results, user_data, error)
+
+        try:
+            return original(self, output_names, input_feed, done, *args, **kwargs)
+        except BaseException as error:
+            model.leave(span, error)
+            raise
+
+    return run_async
+
+
+def _names_and_feed(output_names: Any, input_feed: Any = None, *_: Any, **others: Any) -> tuple[Any, Any]:
+    return output_names, others.get("input_dict_ort_values", input_feed)
+
+
+def _on_host(value: Any) -> Any:
+    if not hasattr(value, "device_name"):
+        return value
+    if value.device_name() != "cpu" or not value.is_tensor():
+        raise LookupError("an OrtValue that numpy cannot view")
+    return value.numpy()
+
+
+def _names(providers: Any) -> list[str]:
+    return [provider if isinstance(provider, str) else provider[0] for provider in providers or ()]
+
+
+def _short(provider: str) -> str:
+    return provider.lower().replace("executionprovider", "")
+
+
+def _in_use(active: Sequence[str]) -> str:
+    return next((provider for provider in active if provider not in _NOT_ACCELERATORS), _CPU)

@@ -1,0 +1,43 @@
+"""Replaces a runtime's methods on its classes.
+
+On the class, not on the object: a closure stored on an object would make a cycle that keeps a model's memory until
+the next collection, and compiled objects take no attributes. Objects that were not wrapped pass straight through.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from _thread import get_ident
+from contextlib import contextmanager
+from typing import Any, Callable, Iterator
+
+Method = Callable[..., Any]
+
+unrecorded_threads: set[int] = set()
+_patched: set[tuple[type, str]] = set()
+
+
+def patch(owner: type, name: str, make: Callable[[Method], Method]) -> None:
+    """Replace a method with `make(method)`, once. A method that this version of the runtime lacks is left out."""
+    original = getattr(owner, name, None)
+    if original is not None and (owner, name) not in _patched:
+        _patched.add((owner, name))
+        owner._edgevitals = None  # type: ignore[attr-defined]
+        setattr(owner, name, functools.wraps(original)(make(original)))
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """What this thread loads and runs meanwhile is our own work, and the adapters leave it alone."""
+    thread = get_ident()
+    was_unrecorded = thread in unrecorded_threads
+    unrecorded_threads.add(thread)
+    try:
+        yield
+    finally:
+        if not was_unrecorded:
+            unrecorded_threads.discard(thread)
+
+
+os.register_at_fork(after_in_child=unrecorded_threads.clear)  # a new thread may get a vanished one's ID

@@ -1,0 +1,82 @@
+"""What the user says about a model: the arguments of `wrap`, or the options of `edgevitals run`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Callable, Iterable, NamedTuple
+
+PROVIDER_UNAVAILABLE = "provider_unavailable"
+PROVIDER_FAILED = "provider_failed"
+UNSUPPORTED_LAYER_OP = "unsupported_layer_op"
+FLOAT_EXECUTION = "float_execution"
+REASONS = (PROVIDER_UNAVAILABLE, PROVIDER_FAILED, UNSUPPORTED_LAYER_OP, FLOAT_EXECUTION)
+
+# How `edgevitals run` reaches every process of a program. Each holds one value per line.
+REFERENCE_VARIABLE = "EDGEVITALS_REFERENCE"
+EXPECT_VARIABLE = "EDGEVITALS_EXPECT"
+ALLOW_VARIABLE = "EDGEVITALS_ALLOW"
+
+
+class ArgumentError(ValueError):
+    """A wrong argument at set-up: the one kind of failure that `wrap` lets out."""
+
+
+class Settings(NamedTuple):
+    name: str | None = None
+    expect: str | None = None
+    allow: frozenset[str] = frozenset()
+    reference: Callable[[Any], object] | str | None = None
+
+    @classmethod
+    def checked(cls, name: object, expect: object, allow: str | Iterable[str], reference: object) -> Settings:
+        reasons = frozenset([allow] if isinstance(allow, str) else allow)
+        for reason in reasons.difference(REASONS):
+            raise ArgumentError(f"allow takes the reasons {', '.join(REASONS)}, not {reason!r}")
+        return cls(_text("name", name), _text("expect", expect), reasons, _reference(reference))
+
+    @classmethod
+    def from_environment(cls) -> Settings:
+        return cls(expect=os.environ.get(EXPECT_VARIABLE) or None, allow=frozenset(_lines(ALLOW_VARIABLE)))
+
+    @property
+    def allows_any_placement(self) -> bool:
+        """Then no second copy of the model is loaded to find out where its operators run."""
+        return self.allow >= {UNSUPPORTED_LAYER_OP, FLOAT_EXECUTION}
+
+    def over(self, earlier: Settings) -> Settings:
+        """These, with what they leave unsaid taken from an earlier `wrap` of the same object."""
+        return Settings(
+            self.name or earlier.name,
+            self.expect or earlier.expect,
+            self.allow or earlier.allow,
+            earlier.reference if self.reference is None else self.reference,
+        )
+
+
+def environment_reference(model: str, *, or_unnamed: bool) -> str | None:
+    """The file given as `MODEL=FILE`, or else the one given as `=FILE`."""
+    files = {name: file for name, _, file in (line.partition("=") for line in _lines(REFERENCE_VARIABLE))}
+    return files.get(model) or (files.get("") if or_unnamed else None)
+
+
+def _lines(variable: str) -> list[str]:
+    return os.environ.get(variable, "").splitlines()
+
+
+def _text(argument: str, value: object) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"{argument} must be a str, not {type(value).__name__}")
+    if value == "":
+        raise ArgumentError(f"{argument} must not be empty")
+    return value
+
+
+def _reference(value: object) -> Callable[[Any], object] | str | None:
+    if value is None or callable(value):
+        return value
+    if not isinstance(value, (str, os.PathLike)):
+        raise TypeError(f"reference must be a callable or the path of an ONNX file, not {type(value).__name__}")
+    path = os.path.abspath(value)
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"the reference {path} is not a file")
+    return path
