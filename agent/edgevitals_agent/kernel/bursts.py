@@ -188,7 +188,8 @@ def _starts_again(burst: _Burst, fault: Fault, time_ns: int) -> bool:
 
 def _related(one: Rule, other: Rule) -> bool:
     return any(
-        cause.component in symptom.symptom_of and (cause.component == symptom.component or cause.severity != "warning")
+        (cause.component in symptom.symptom_of or cause.driver in symptom.symptom_of)
+        and (cause.component == symptom.component or cause.severity != "warning")
         for cause, symptom in ((one, other), (other, one))
     )
 

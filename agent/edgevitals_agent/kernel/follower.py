@@ -96,7 +96,7 @@ class KernelLog:
             except Replaced:
                 pass
             except OSError as error:
-                self.problem = explain_failure(self._path, error)
+                self._fail(error)
                 self._wait(None)
             if self._source:
                 self._source.close()
@@ -112,15 +112,18 @@ class KernelLog:
         try:
             self._source = open_source(self._path)
         except OSError as error:
-            self.problem = explain_failure(self._path, error)
-            # All of a file that appears later is new. The device, or a file we were not let into, is not.
-            self._has_history = not isinstance(error, FileNotFoundError) or self._path.parent == Path("/dev")
+            self._fail(error)
             self._empty_ns = now_ns
             return
         self.problem = None
         self._decoder.rewind()
         if self._has_history:
             self._empty_ns = now_ns
+
+    def _fail(self, error: OSError) -> None:
+        self.problem = explain_failure(self._path, error)
+        # All of a file that appears later is new. The device, or a file that merely could not be read, is not.
+        self._has_history = not isinstance(error, FileNotFoundError) or self._path.parent == Path("/dev")
 
     def _follow(self, source: Source) -> None:
         if self._has_history:

@@ -6,8 +6,8 @@ Dates are never read, apart from ISO 8601's, so every locale's are alike: a time
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
 
 from edgevitals_agent.kernel.record import parse_record
 
@@ -16,13 +16,17 @@ _LEVEL = re.compile(r"<(\d{1,3})>|([a-z]{3,8}\d?) *: *(?:emerg|alert|crit|err|wa
 _CLOCK = re.compile(rf"([^:]{{0,48}}?){_TIME_OF_DAY}(Z|[+-]\d\d:?\d\d)?(?:[^\[\]:]{{0,16}}\]:?)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?=[T ]$)")
 _STAMP = re.compile(r"\[ *(\+?) *(\d{1,10})[.,](\d{3,9})(?: *< *[\d.]+>)?\](?:\[ *[TC]\d+\])?")
+# Behind something unforeseen: a shell prompt, a quote mark, or grep's file name.
+_LATE_STAMP = re.compile(r".{0,100}?\[ *(\d{1,10})\.(\d{6})\](?:\[ *[TC]\d+\])?")
+_UNIX = re.compile(r"([12]\d{9})\.(\d{6}) ")  # journalctl -o short-unix
 _MINUTE = re.compile(r"\[[^\]:]{1,12} \d\d:\d\d\]")  # dmesg -H
 _KERNEL_TAG = re.compile(r"(?:[^\s:\[]+ ){0,4}?(kernel|unknown): ?")
 _PROGRAM_TAG = re.compile(r"[^\s:\[]+ (?:[^\s:\[]+\[\d+\]|sudo): (?!segfault|unhandled)")
 _LOGCAT = re.compile(r"\d+ +\d+ [VDIWEF] (?: *: )?")
 
 
-class SavedLine(NamedTuple):
+@dataclass
+class SavedLine:
     """A message, and whatever its prefix told. `date` is only good for comparing with another line's."""
 
     text: str
@@ -32,6 +36,13 @@ class SavedLine(NamedTuple):
     time_of_day_ns: int | None = None
     epoch_ns: int | None = None
 
+    def take(self, prefix: re.Pattern[str]) -> re.Match[str] | None:
+        """Cut `prefix` off the text, if it is there."""
+        found = prefix.match(self.text)
+        if found:
+            self.text = self.text[found.end() :].lstrip()
+        return found
+
 
 def split_prefix(line: str) -> SavedLine | None:
     """None for a line that some other program sent to syslog."""
@@ -39,52 +50,46 @@ def split_prefix(line: str) -> SavedLine | None:
     if record:
         return SavedLine(record.text, record.injected, record.stamp_us * 1000)
     saved = SavedLine(line.strip())
-    for take in (_take_level, _take_stamp, _take_clock):
-        saved = take(saved)
-    if (saved.time_of_day_ns, saved.stamp_ns) != (None, None) and _PROGRAM_TAG.match(saved.text):
+    _take_level(saved)
+    if (_take_stamp(saved) or _take_clock(saved)) and _PROGRAM_TAG.match(saved.text):
         return None
-    for take in (_take_tag, _take_level, _take_stamp):
-        saved = take(saved)
+    if tag := saved.take(_KERNEL_TAG):
+        saved.injected = tag[1] == "unknown"  # journald's name for a program that wrote to /dev/kmsg
+    saved.take(_LOGCAT)
+    _take_level(saved)
+    if not _take_stamp(saved) and saved.stamp_ns is None and (stamp := saved.take(_LATE_STAMP)):
+        saved.stamp_ns = _nanoseconds(stamp[1], stamp[2])
     return saved
 
 
 def delta_ns(line: str) -> int | None:
     """The time since the line before, where the log was saved with `dmesg -H`."""
-    stamp = _STAMP.match(line)
+    stamp = _STAMP.match(line) if "+" in line else None
     return _nanoseconds(stamp[2], stamp[3]) if stamp and stamp[1] else None
 
 
-def _take_level(saved: SavedLine) -> SavedLine:
-    level = _LEVEL.match(saved.text)
-    if not level:
-        return saved
-    return _after(saved, level)._replace(injected=int(level[1]) > 7 if level[1] else level[2] != "kern")
+def _take_level(saved: SavedLine) -> None:
+    if level := saved.take(_LEVEL):
+        saved.injected = int(level[1]) > 7 if level[1] else level[2] != "kern"
 
 
-def _take_stamp(saved: SavedLine) -> SavedLine:
-    stamp = _STAMP.match(saved.text)
-    if not stamp:
-        return _after(saved, _MINUTE.match(saved.text))
-    return _after(saved, stamp)._replace(stamp_ns=None if stamp[1] else _nanoseconds(stamp[2], stamp[3]))
+def _take_stamp(saved: SavedLine) -> bool:
+    stamp = saved.take(_STAMP)
+    if stamp and not stamp[1]:
+        saved.stamp_ns = _nanoseconds(stamp[2], stamp[3])
+    return bool(stamp or saved.take(_MINUTE))
 
 
-def _take_clock(saved: SavedLine) -> SavedLine:
-    clock = _CLOCK.match(saved.text) if saved.stamp_ns is None else None
-    if not clock:
-        return saved
-    date, hours, minutes, seconds, fraction, zone = clock.groups("")
-    time_of_day_ns = (int(hours) * 60 + int(minutes)) * 60 * 10**9 + _nanoseconds(seconds, fraction)
-    midnight_ns = _midnight_ns(date, zone)
-    epoch_ns = None if midnight_ns is None else midnight_ns + time_of_day_ns
-    return _after(saved, clock)._replace(date=date, time_of_day_ns=time_of_day_ns, epoch_ns=epoch_ns)
-
-
-def _take_tag(saved: SavedLine) -> SavedLine:
-    tag = _KERNEL_TAG.match(saved.text)
-    if not tag:
-        return _after(saved, _LOGCAT.match(saved.text))
-    # journald calls a line that a program wrote to /dev/kmsg "unknown".
-    return _after(saved, tag)._replace(injected=tag[1] == "unknown")
+def _take_clock(saved: SavedLine) -> bool:
+    if unix := saved.take(_UNIX):
+        saved.epoch_ns = _nanoseconds(unix[1], unix[2])
+        return True
+    if clock := saved.take(_CLOCK):
+        saved.date, hours, minutes, seconds, fraction, zone = clock.groups("")
+        saved.time_of_day_ns = (int(hours) * 60 + int(minutes)) * 60 * 10**9 + _nanoseconds(seconds, fraction)
+        midnight_ns = _midnight_ns(saved.date, zone)
+        saved.epoch_ns = None if midnight_ns is None else midnight_ns + saved.time_of_day_ns
+    return bool(clock)
 
 
 def _midnight_ns(date: str, zone: str) -> int | None:
@@ -95,11 +100,7 @@ def _midnight_ns(date: str, zone: str) -> int | None:
         midnight = datetime.strptime(day[0] + zone, "%Y-%m-%d%z")
     except ValueError:
         return None
-    return int(midnight.timestamp()) * 10**9 if 1970 <= midnight.year < 9999 else None
-
-
-def _after(saved: SavedLine, prefix: re.Match[str] | None) -> SavedLine:
-    return saved._replace(text=saved.text[prefix.end() :].lstrip()) if prefix else saved
+    return int(midnight.timestamp()) * 10**9 if 1970 <= midnight.year < 2262 else None
 
 
 def _nanoseconds(seconds: str, fraction: str) -> int:

@@ -21,8 +21,8 @@ _NESTED_REPEAT = re.compile(r"(?<!\\)\((?:\?:)?(?:(?:\\.|\[[^\]]*\]|[^\\()\[])[*
 class Rule:
     """One kind of message. `name` is `driver.kind`, unless the driver has several rules of that kind.
 
-    A rule with `symptom_of` reports what a fault in one of those components leads to, and yields to that fault's own
-    line. Among a driver's rules, the lower `order` is the more specific.
+    A rule with `symptom_of` reports what a fault of those components or drivers leads to, and yields to that fault's
+    own line. Among a driver's rules, the lower `order` is the more specific.
     """
 
     kind: str

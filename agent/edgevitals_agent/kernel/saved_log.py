@@ -36,7 +36,7 @@ def find_incidents(lines: Iterable[str], catalogue: Catalogue) -> Iterator[Findi
     growing: dict[int | None, Finding] = {}
     begun = tidied_ns = 0
     for number, raw in enumerate(lines, 1):
-        line = _NOISE.sub("", raw)
+        line = _NOISE.sub("", raw).replace("\xa0", " ")  # a log copied from a web page has no-break spaces
         timeline.pass_line(line)
         saved = split_prefix(line) if catalogue.could_match(line) else None
         fault = catalogue.match(saved.text) if saved else None
@@ -91,6 +91,8 @@ class _Timeline:
 def _step_ns(before: SavedLine, after: SavedLine) -> int | None:
     if before.stamp_ns is not None and after.stamp_ns is not None:
         return after.stamp_ns - before.stamp_ns
+    if before.epoch_ns is not None and after.epoch_ns is not None:
+        return after.epoch_ns - before.epoch_ns
     if before.time_of_day_ns is not None and after.time_of_day_ns is not None:
         return after.time_of_day_ns - before.time_of_day_ns + (0 if after.date == before.date else _DAY_NS)
     return None
