@@ -85,9 +85,8 @@ class Tree:
         # Not open(): a buffered read turns the EAGAIN of a power-gated sensor into None.
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            data = os.read(fd, _LARGEST)
-            if not data and not stat.S_ISREG(os.fstat(fd).st_mode):
+            if not stat.S_ISREG(os.fstat(fd).st_mode):
                 raise OSError(errno.EINVAL, "not a regular file")
-            return data
+            return os.read(fd, _LARGEST)
         finally:
             os.close(fd)

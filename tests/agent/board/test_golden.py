@@ -1,0 +1,44 @@
+"""Each fake board against its golden /metrics. UPDATE_GOLDEN=1 rewrites the golden files."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from edgevitals_agent.board.identity import Identity
+from edgevitals_agent.board.monitor import Board
+from edgevitals_exporters.metrics import Registry
+from edgevitals_exporters.prometheus import render
+from tests.agent.board.fake_tree import BOARDS, unpack
+
+GOLDEN = Path(__file__).with_name("golden")
+
+
+def device_lines(text):
+    """Values are spelt afresh, since prometheus-client's exponents differ between its versions."""
+    lines = [line for line in text.splitlines() if "edge_device_" in line]
+    return [line if line[0] == "#" else f"{line.rpartition(' ')[0]} {float(line.split()[-1]):.15g}" for line in lines]
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_a_board_publishes_its_golden_metrics(name, tmp_path):
+    board, registry = Board(unpack(name, tmp_path)), Registry()
+    board.sample()
+    board.publish(registry)
+    lines = device_lines(render(registry.snapshot())[0].decode())
+    if os.environ.get("UPDATE_GOLDEN"):
+        (GOLDEN / f"{name}.prom").write_text("\n".join(lines) + "\n")
+    assert lines == (GOLDEN / f"{name}.prom").read_text().splitlines()
+    assert board.problems() == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "identity"),
+    [
+        ("rk3588", Identity("Radxa ROCK 5B", "rk3588", "6.1.75-vendor-rk35xx", "rknpu 0.9.8")),
+        ("rk3566", Identity("Radxa ZERO 3", "rk3566", "5.10.160", "rknpu 0.9.6")),
+        ("orin-jp5", Identity("Jetson AGX Orin", "tegra234", "5.10.120-tegra", "L4T 35.4.1")),
+    ],
+)
+def test_a_board_is_identified(name, identity, tmp_path):
+    assert Board(unpack(name, tmp_path)).identity() == identity
