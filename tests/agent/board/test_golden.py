@@ -1,6 +1,12 @@
 """Each fake board against its golden /metrics. UPDATE_GOLDEN=1 rewrites the golden files."""
 
 import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -42,3 +48,31 @@ def test_a_board_publishes_its_golden_metrics(name, tmp_path):
 )
 def test_a_board_is_identified(name, identity, tmp_path):
     assert Board(unpack(name, tmp_path)).identity() == identity
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_the_agent_serves_a_boards_golden_metrics(name, tmp_path):
+    def steady(lines):
+        return [line for line in lines if not line.startswith("edge_device_energy_joules_total")]
+
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    (tmp_path / "kmsg").touch()
+    command = [sys.executable, "-m", "edgevitals_agent", "agent", f"--listen=127.0.0.1:{port}"]
+    command += [f"--root={unpack(name, tmp_path / 'root')}", f"--kmsg={tmp_path}/kmsg"]
+    command += [f"--ring-dir={tmp_path}/rings", f"--state-dir={tmp_path}/state"]
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("OTEL_")}
+    served, deadline = "", time.monotonic() + 30
+    with subprocess.Popen(command, env=environment) as agent:
+        try:
+            while "edge_device_sensor_success" not in served:
+                assert agent.poll() is None
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
+                with closing(HTTPConnection("127.0.0.1", port, timeout=10)) as client, suppress(ConnectionError):
+                    client.request("GET", "/metrics")
+                    served = client.getresponse().read().decode()
+        finally:
+            agent.terminate()
+    assert steady(device_lines(served)) == steady((GOLDEN / f"{name}.prom").read_text().splitlines())
