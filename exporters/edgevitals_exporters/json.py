@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,9 +10,13 @@ import orjson
 
 from edgevitals_exporters.model import Incident, Span, Trace
 
+# JSON allows these unescaped, but a terminal obeys some, and the rest split a line or reverse it.
+_RAW_CONTROLS = re.compile("[\x80-\x9f\u2028-\u202e\u2066-\u2069]")
+
 
 def dumps(value: object, *, indent: bool = False) -> str:
-    return orjson.dumps(value, option=orjson.OPT_INDENT_2 if indent else 0).decode()
+    text = orjson.dumps(value, option=orjson.OPT_INDENT_2 if indent else 0).decode()
+    return text if text.isascii() else _RAW_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def timestamp(time_ns: int | None) -> str | None:

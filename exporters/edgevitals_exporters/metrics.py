@@ -82,11 +82,14 @@ class Registry:
             family[labels] = Series(metric.buckets)
         return family[labels]
 
+    def values(self, metric: Metric) -> dict[Labels, float]:
+        return {labels: series.value for labels, series in self._families.get(metric, {}).items()}
+
     def replace(self, metric: Metric, values: Mapping[Labels, float]) -> None:
         """Make `values` the metric's only series, so that a state that has ended disappears."""
         self._families[metric] = {}
         for labels, value in values.items():
-            self.series(metric, *labels).value = value
+            self.series(metric, *labels).value = float(value)
 
     def retire(self, is_retired: Callable[[Mapping[str, str]], bool]) -> None:
         for metric, family in self._families.items():

@@ -1,7 +1,7 @@
 """What the agent knows about a frame or an incident, free of any storage or wire format.
 
-`time_ns` fields are nanoseconds since the Unix epoch. Times inside a trace count from its start, so correcting the
-clock changes one number.
+`time_ns` fields are nanoseconds since the Unix epoch, once the store has dated them; until then they are on the
+monotonic clock. Times inside a trace count from its start, so correcting the clock changes one number.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class Span:
     finished: bool = True
     wait: bool = False
     usual_ns: int | None = None
-    error: str | None = None
+    failed: bool = False
     attributes: Attributes = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
 
@@ -66,6 +66,7 @@ class Cause:
     cause: str
     evidence: str
     advice: str = ""
+    incident_id: int | None = None
 
 
 @dataclass
@@ -111,3 +112,24 @@ class Incident:
     follows: int | None = None
     board: dict[str, Any] | None = None
     frames: list[tuple[str, str]] = field(default_factory=list)  # the trace ID and span ID of each linked frame
+    pipelines: list[str] = field(default_factory=list)  # those of the linked frames
+    key: str = ""  # what a repeat has in common with it
+    resource: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class LateQuant:
+    """A comparison that finished after its frame's trace was exported."""
+
+    trace: Trace
+    quant: Quant
+
+
+@dataclass
+class IncidentUpdate:
+    """An incident that was exported when it began, and has since repeated and ended."""
+
+    incident: Incident
+
+
+Sendable = Union[Trace, Incident, LateQuant, IncidentUpdate]

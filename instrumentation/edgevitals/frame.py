@@ -31,9 +31,7 @@ class Frame(core.Span):
         """A W3C header value that makes this frame the parent of work done elsewhere."""
         return traceparent.render(self.trace_id, self._id)
 
-    def stage(
-        self, name: str, *, sync: Callable[[], object] | None = None, wait: bool = False
-    ) -> ContextManager[None]:
+    def stage(self, name: str, *, sync: Callable[[], object] | None = None, wait: bool = False) -> ContextManager[None]:
         """A `with` that makes this frame current and times one stage of it."""
         from edgevitals.spans import stage
 
@@ -169,7 +167,9 @@ class _Activation:
             return
         scope._left = True
         duration = monotonic_ns() - scope._start_ns
-        core.weigh(self._stage or _activations.setdefault(frame._pipeline, core.Recipe()), frame._tag, frame._id, duration)
+        core.weigh(
+            self._stage or _activations.setdefault(frame._pipeline, core.Recipe()), frame._tag, frame._id, duration
+        )
         is_explicit = frame._tag & layout.tag(0, layout.EXPLICIT)
         handed_off = 0 if is_explicit or frame._thread == scope._thread else layout.HANDED_OFF
         if self._stage is None or handed_off:

@@ -122,7 +122,7 @@ if TYPE_CHECKING:
     ) -> F: ...
 
 
-def pipeline(  # type: ignore[misc]
+def pipeline(
     name: Any = None, *, model_version: str = "", deadline_ms: float | None = None, hang_after_s: float | None = 10
 ) -> Any:
     """Declare a pipeline. Used bare, as `@ev.pipeline`, it is named after the function.
@@ -143,7 +143,7 @@ if TYPE_CHECKING:
     def stage(name: F, *, sync: Callable[[], object] | None = None, wait: bool = False) -> F: ...
 
 
-def stage(name: Any = None, *, sync: Callable[[], object] | None = None, wait: bool = False) -> Any:  # type: ignore[misc]
+def stage(name: Any = None, *, sync: Callable[[], object] | None = None, wait: bool = False) -> Any:
     """Declare a stage. Used bare, as `@ev.stage`, it is named after the function.
 
     `sync` is called before the end is stamped, for a device that works asynchronously. A `wait` stage, such as a

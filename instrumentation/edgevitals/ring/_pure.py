@@ -300,7 +300,9 @@ def leave(span: Span, error: BaseException | None) -> None:
                 put(_FRAME_END | tag, frame_id, span._trace_high, span._trace_low, span._parent_id, start, duration)
                 weigh(recipe, tag, frame_id, duration)
             else:
-                name = recipe._name | (span._suspended_ns & 0xFFFFFFFFFFFF) << 16 if span._suspended_ns else recipe._name
+                name = (
+                    recipe._name | (span._suspended_ns & 0xFFFFFFFFFFFF) << 16 if span._suspended_ns else recipe._name
+                )
                 put(_STAGE_END | span._tag, frame._id, span._id, span._parent_id, name, start, duration)
         outer = span._outer
         while outer is not None and outer._left:

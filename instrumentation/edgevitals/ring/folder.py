@@ -64,7 +64,9 @@ def create_ring(folder: str, slots: int, writer: int, writer_id: int, missed: in
         os.posix_fallocate(ring, 0, layout.RING_OFFSET + slots * layout.RECORD.size)
         process = (pid_namespace(), os.getpid(), time.time_ns() - time.monotonic_ns(), boot_id().encode())
         sizes = (layout.TABLE_SLOTS, slots)
-        header = layout.HEADER.pack(layout.MAGIC, layout.VERSION, writer, *sizes, writer_id, missed, discarded, *process)
+        header = layout.HEADER.pack(
+            layout.MAGIC, layout.VERSION, writer, *sizes, writer_id, missed, discarded, *process
+        )
         os.pwrite(ring, header, 0)
         os.rename(stem + UNFINISHED_SUFFIX, stem + SUFFIX)
     except BaseException:

@@ -97,7 +97,8 @@ def note_records(kind: int, pipeline: int, subject: int, text: bytes) -> list[Wo
     for start in range(0, len(text) or 1, size):
         piece = text[start : start + size]
         flags = len(piece) | (0 if start else NOTE_FIRST) | (NOTE_LAST if start + size >= len(text) else 0)
-        records.append((tag(kind, flags, pipeline), subject, *NOTE_TEXT.unpack(piece.ljust(size, b"\0"))))
+        a, b, c, d, e = NOTE_TEXT.unpack(piece.ljust(size, b"\0"))
+        records.append((tag(kind, flags, pipeline), subject, a, b, c, d, e))
     return records
 
 

@@ -133,6 +133,11 @@ class Reader:
         self.sequence = batch.sequence + intact
         return batch
 
+    def is_filling(self) -> bool:
+        """Whether an eighth of the ring is unread. One small read, so it can be asked often."""
+        lap, slot = divmod(self.sequence + self.header.slots // 8, self.header.slots)
+        return _lap_if_intact(os.pread(self.descriptor, _SIZE, self._ring_offset + slot * _SIZE), 0) > lap
+
     def table(self) -> Table | None:
         """The table, if it has changed. Read it after the records that refer to it."""
         limit = self.header.table_slots * _SIZE

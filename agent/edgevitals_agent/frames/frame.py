@@ -1,0 +1,219 @@
+"""A frame as the agent assembles it. Times are CLOCK_MONOTONIC nanoseconds."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
+
+from edgevitals.ring import layout
+from edgevitals_agent.frames.intervals import Interval, length, uncovered
+
+if TYPE_CHECKING:
+    from edgevitals.ring.reader import Record
+    from edgevitals_agent.frames.pipelines import Declared
+    from edgevitals_agent.frames.producer import Producer
+    from edgevitals_exporters.model import Cause, Incident, Quant
+
+MAX_STAGES = 1024
+MAX_FACTS = 64  # of each kind: attributes, fallbacks, measures
+BETWEEN_STAGES = ""  # the name under which time outside any stage is accounted
+
+
+class Stage(NamedTuple):
+    name: str
+    id: int
+    parent_id: int  # 0 for a child of the frame
+    flags: int
+    start_ns: int
+    end_ns: int
+    duration_ns: int  # less than its extent in a generator, whose consumer's time is not its own
+
+    @classmethod
+    def of(cls, name: str, record: Record) -> Stage:
+        _, flags, _, _, span_id, parent_id, word, start, extent = record
+        return cls(name, span_id, parent_id, flags, start, start + extent, max(0, extent - (word >> 16)))
+
+
+class Usage(NamedTuple):
+    """What one thread used in a stretch of time. `waited_ns`, for a CPU, is None where the kernel does not say."""
+
+    start_ns: int
+    duration_ns: int
+    cpu_ns: int
+    system_ns: int
+    waited_ns: int | None
+    minor_faults: int
+    major_faults: int
+
+    @classmethod
+    def of(cls, record: Record) -> Usage:
+        cpu, waited, faults, start, duration = record[4:]
+        cpu_ns, system_ns = (cpu & 0xFFFFFFFF) * 1000, (cpu >> 32) * 1000
+        known = None if waited == layout.UNKNOWN else waited
+        return cls(start, duration, cpu_ns, system_ns, known, faults & 0xFFFFFFFF, faults >> 32)
+
+
+class Fallback(NamedTuple):
+    time_ns: int
+    model: str
+    reason: str
+    detail: str
+
+
+class Link(NamedTuple):
+    incident: Incident
+    time_ns: int
+    is_fault: bool
+
+
+class Frame:
+    """Most frames have nothing but stages, so everything else is a class-level default until it is set."""
+
+    record: Record | None = None  # its begin or its end; None while only its stages have been seen
+    start_ns = 0
+    end_ns = 0
+    latency_ns = 0
+    flags = 0
+    stage_flags = 0  # of all its stages together
+    outcome = "running"
+    touched_ns = 0
+    omitted_wait_ns = 0  # in wait stages past MAX_STAGES
+    is_doubtful = False  # records were lost while it was open, and its end may have been one
+    is_new = True  # not counted by an earlier run of the agent
+    is_stored = False  # dealt with in full by an earlier run
+    is_slow = False
+    is_judged = False  # its pipeline's spread was known when it ended
+    is_sampled = False
+    is_sealed = False  # set only in a sampled frame, which is remembered for its comparison
+    rank: int | None = None  # once it is kept
+    is_victim = False  # the kernel said that it killed the frame's process
+    seen_ns = 0
+    seal_ns = 0
+    idle_ns = 0  # since its pipeline's previous frame
+    neighbours_ns: tuple[int, ...] = ()  # in a slow frame, the latencies of the last few, its own included
+    error: str | None = None
+    drop_reason = "unknown"
+    attributes: Mapping[str, Any] = MappingProxyType({})
+    suspended: frozenset[int] = frozenset()  # generators at a yield: stage IDs, or 0 for the frame
+    items = 0
+    first_item_ns = 0
+    last_item_ns = 0
+    first_runs: tuple[str, ...] = ()  # stages that their process had never run, and BETWEEN_STAGES for the frame
+    active: tuple[tuple[Interval, bool], ...] = ()  # `activate` blocks, and whether on another thread
+    usage: tuple[Usage, ...] = ()
+    fallbacks: tuple[Fallback, ...] = ()
+    quant: tuple[Quant, ...] = ()
+    marks: frozenset[str] = frozenset()  # "drifted", and "worst" for each output that it is among the worst of
+    links: tuple[Link, ...] = ()
+    causes: tuple[Cause, ...] = ()
+    visitors: tuple[Producer, ...] = ()  # other processes that worked on it
+    killed_by: Producer | None = None
+
+    def __init__(self, frame_id: int, declared: Declared, producer: Producer) -> None:
+        self.id = frame_id
+        self.declared = declared
+        self.producer = producer
+        self.stages: list[tuple[str, Record]] = []
+        self.open: dict[int, tuple[Record, Producer]] = {}
+
+    @property
+    def span_id(self) -> str:
+        return f"{self.id:016x}"
+
+    @property
+    def trace_id(self) -> str:
+        assert self.record is not None
+        return f"{self.record[4]:016x}{self.record[5]:016x}"
+
+    @property
+    def is_kept(self) -> bool:
+        return self.rank is not None
+
+    @property
+    def is_nested(self) -> bool:
+        return bool(self.flags & layout.NESTED)
+
+    @property
+    def has_fallen_back(self) -> bool:
+        return bool(self.fallbacks or self.stage_flags & layout.FALLEN_BACK)
+
+    @property
+    def misses_deadline(self) -> bool:
+        return 0 < self.declared.deadline_ns < self.latency_ns and self.outcome in ("ok", "error")
+
+    @property
+    def items_per_second(self) -> float | None:
+        """A generator's pace, after the wait for its first item."""
+        elapsed_ns = self.last_item_ns - self.first_item_ns
+        return (self.items - 1) * 1e9 / elapsed_ns if elapsed_ns > 0 else None
+
+    def workers(self) -> set[Producer]:
+        """The processes that are inside it now. None are while it waits in a queue, or at a `yield`."""
+        if 0 in self.suspended:
+            return set()
+        parents = {span_id: record[5] for span_id, (record, _) in self.open.items()}
+        workers = set()
+        for span_id, (_, producer) in self.open.items():
+            for _ in range(len(parents)):  # the bound is for a damaged ring, where parents may form a loop
+                if span_id in self.suspended or span_id not in parents:
+                    break
+                span_id = parents[span_id]
+            if span_id not in self.suspended:
+                workers.add(producer)
+        if self.outcome == "running" and self.record is not None and not self.flags & layout.EXPLICIT:
+            workers.add(self.producer)
+        return workers
+
+    def progress_ns(self) -> int:
+        ended = self.stages[-1][1][7] + self.stages[-1][1][8] if self.stages else 0
+        return max(self.start_ns, self.touched_ns, ended, *(record[7] for record, _ in self.open.values()))
+
+    def finished_stages(self) -> list[Stage]:
+        return [Stage.of(name, record) for name, record in self.stages]
+
+    def unfinished_stages(self) -> list[Stage]:
+        """Outermost first, each with no length."""
+        stages = [Stage.of(producer.name(record[6] & 0xFFFF), record) for record, producer in self.open.values()]
+        return sorted(stages, key=lambda stage: stage.start_ns)
+
+    def whereabouts(self) -> str:
+        """Where it stands, as part of a sentence."""
+        stages = self.unfinished_stages()
+        if stages:
+            return f"in the stage {stages[-1].name}"
+        return f"after the stage {self.stages[-1][0]}" if self.stages else "outside any stage"
+
+    def waits(self) -> list[Interval]:
+        return [(record[7], record[7] + record[8]) for _, record in self.stages if record[1] & layout.WAIT]
+
+    def own_intervals(self) -> dict[str, list[Interval]]:
+        """When each stage was running and none of its children was. Waits are left out."""
+        stages = self.finished_stages()
+        children: dict[int, list[Interval]] = {}
+        known = {stage.id for stage in stages}
+        for stage in stages:
+            parent_id = stage.parent_id if stage.parent_id in known else 0
+            children.setdefault(parent_id, []).append((stage.start_ns, stage.end_ns))
+        own = {BETWEEN_STAGES: uncovered((self.start_ns, self.end_ns), children.get(0, ()))}
+        for stage in stages:
+            if not stage.flags & layout.WAIT:
+                whole = (stage.start_ns, stage.start_ns + stage.duration_ns)
+                own.setdefault(stage.name, []).extend(uncovered(whole, children.get(stage.id, ())))
+        return own
+
+    def own_times(self) -> dict[str, int]:
+        return {name: length(intervals) for name, intervals in self.own_intervals().items()}
+
+    def queue_gaps(self) -> list[Interval]:
+        """When it was waiting to be picked up: no stage was running, and no thread had it active."""
+        if not self.active and not (self.flags & layout.EXPLICIT and self.stages):
+            return []
+        held = [(record[7], record[7] + record[8]) for _, record in self.stages]
+        gaps = uncovered((self.start_ns, self.end_ns), held + [interval for interval, _ in self.active])
+        if self.flags & layout.EXPLICIT:
+            return gaps
+        pickups = {start for (start, _), is_handed_off in self.active if is_handed_off}
+        return [gap for gap in gaps if gap[1] in pickups]
+
+    def queue_ns(self) -> int:
+        return length(self.queue_gaps())
