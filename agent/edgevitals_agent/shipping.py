@@ -1,0 +1,137 @@
+"""The threads that send to the collector. Shutdown does not wait for them: what they have not sent stays stored."""
+
+from __future__ import annotations
+
+import random
+import threading
+import time
+from typing import TYPE_CHECKING, Any, Callable, Mapping
+
+from edgevitals_agent.errors import UserError
+from edgevitals_agent.mailbox import Mailbox
+from edgevitals_agent.problems import Problems, log
+from edgevitals_agent.store.outbox import Outbox, Parcel
+from edgevitals_exporters import catalogue
+from edgevitals_exporters.metrics import Registry, Snapshot
+from edgevitals_exporters.otlp import settings
+from edgevitals_exporters.otlp.reply import Reply, Verdict
+
+if TYPE_CHECKING:
+    from edgevitals_exporters.otlp.senders import TraceSender
+
+LARGEST_BATCH = 256
+_GATHER_S = 0.5
+_FIRST_BACKOFF_S = 0.5
+_LONGEST_BACKOFF_S = 30
+_LONGEST_ASKED_S = 300
+
+
+class Shipping:
+    """OTLP is off until an endpoint is set, and its libraries are not loaded until then."""
+
+    def __init__(
+        self, environment: Mapping[str, str], mailbox: Mailbox, registry: Registry, problems: Problems
+    ) -> None:
+        self._mailbox = mailbox
+        self._registry = registry
+        self._problems = problems
+        self._wake = threading.Event()
+        self._outbox: Outbox | None = None
+        self._is_finishing = False
+        try:
+            self._traces = settings.for_signal("traces", environment)
+            self._metrics = settings.for_signal("metrics", environment)
+            if self._traces or self._metrics:
+                from edgevitals_exporters.otlp import senders
+
+                self._trace_sender = senders.TraceSender(self._traces) if self._traces else None
+                self._metric_sender = senders.MetricSender(self._metrics) if self._metrics else None
+        except settings.SettingsError as error:
+            raise UserError(str(error)) from None
+
+    def start(self, outbox: Outbox, snapshot: Callable[[], Snapshot], resource: dict[str, str]) -> None:
+        if self._traces and self._trace_sender:
+            self._outbox = outbox
+            self._spans = {
+                result: self._registry.series(catalogue.EXPORTED, result) for result in ("accepted", "refused")
+            }
+            log.info("sending traces to %s", self._traces.shown)
+            arguments = (outbox, self._trace_sender)
+            threading.Thread(target=self._ship_traces, args=arguments, name="otlp-traces", daemon=True).start()
+        if self._metrics:
+            log.info("sending metrics to %s", self._metrics.shown)
+            threading.Thread(
+                target=self._ship_metrics, args=(snapshot, resource), name="otlp-metrics", daemon=True
+            ).start()
+
+    def nudge(self) -> None:
+        if self._outbox is not None and self._outbox.may_have_parcels:
+            self._wake.set()
+
+    def backlog(self) -> int:
+        return 0 if self._outbox is None else len(self._outbox)
+
+    def describe(self) -> dict[str, Any]:
+        return {"endpoint": self._traces and self._traces.shown, "backlog": self.backlog()}
+
+    def finish(self, seconds: float) -> None:
+        """Give a collector that is answering a moment to take the last traces."""
+        if self._outbox is None or "collector" in self._problems.current():
+            return
+        self._outbox.stop_waiting()
+        self._is_finishing = True
+        deadline = time.monotonic() + seconds
+        while self.backlog() and time.monotonic() < deadline and "collector" not in self._problems.current():
+            self._wake.set()
+            self._mailbox.serve(0.02)
+
+    def _ship_traces(self, outbox: Outbox, sender: TraceSender) -> None:
+        size, backoff_s = LARGEST_BATCH, _FIRST_BACKOFF_S
+        while True:
+            parcels = self._mailbox.call(lambda: outbox.peek(size))  # noqa: B023 (called before `size` changes)
+            if not parcels:
+                self._wake.clear()
+                self._wake.wait()
+                time.sleep(0 if self._is_finishing else _GATHER_S)
+                continue
+            reply = sender.send([parcel.content for parcel in parcels])
+            if reply.verdict in (Verdict.REFUSED, Verdict.CHOKED) and len(parcels) > 1:
+                size = len(parcels) // 2  # close in on the parcel that is to blame
+                continue
+            if reply.verdict is Verdict.REFUSED and not sender.accepts_an_empty_batch():
+                reply = reply._replace(verdict=Verdict.LATER)  # it refuses everything, so the parcel is not to blame
+            self._mailbox.call(lambda: self._settle(outbox, parcels, reply))  # noqa: B023
+            if reply.verdict in (Verdict.ACCEPTED, Verdict.REFUSED):
+                size, backoff_s = min(LARGEST_BATCH, size * 2), _FIRST_BACKOFF_S
+            else:
+                time.sleep(max(backoff_s * random.uniform(0.75, 1), min(reply.retry_after_s, _LONGEST_ASKED_S)))
+                backoff_s = min(_LONGEST_BACKOFF_S, backoff_s * 1.5)
+
+    def _settle(self, outbox: Outbox, parcels: list[Parcel], reply: Reply) -> None:
+        assert self._traces is not None
+        is_up = reply.verdict in (Verdict.ACCEPTED, Verdict.REFUSED)
+        self._registry.series(catalogue.EXPORT_UP).value = int(is_up)
+        trouble = f"cannot send traces to {self._traces.shown}: {reply.reason}; they are kept, and sent when it works"
+        self._problems.update("collector", None if is_up else trouble)
+        if reply.verdict is Verdict.CHOKED:
+            outbox.defer(parcels[0])
+        if is_up:
+            outbox.remove(parcels)
+            refused = reply.spans if reply.verdict is Verdict.REFUSED else reply.rejected
+            self._spans["accepted"].value += max(0, reply.spans - refused)
+            self._spans["refused"].value += refused
+            if refused:
+                self._problems.report(
+                    "refused", f"the collector refused some spans for good: {reply.reason}", fades=True
+                )
+
+    def _ship_metrics(self, snapshot: Callable[[], Snapshot], resource: dict[str, str]) -> None:
+        """Values are cumulative, so a push that fails needs no retry: the next one carries its counts."""
+        assert self._metrics is not None
+        assert self._metric_sender is not None
+        while True:
+            reply = self._metric_sender.send(self._mailbox.call(snapshot), resource)
+            is_taken = reply.verdict is Verdict.ACCEPTED
+            trouble = None if is_taken else f"cannot send metrics to {self._metrics.shown}: {reply.reason}"
+            self._mailbox.call(lambda: self._problems.update("metrics collector", trouble))  # noqa: B023
+            time.sleep(self._metrics.interval_s)

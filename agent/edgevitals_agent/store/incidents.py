@@ -1,0 +1,61 @@
+"""The stored incidents."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Iterator
+
+import orjson
+
+from edgevitals_agent.store import codec
+from edgevitals_agent.store.database import Database
+from edgevitals_agent.store.dates import Dates
+from edgevitals_exporters.model import Incident
+
+_MOST_RESUMED = 1000
+
+
+class Incidents:
+    def __init__(self, database: Database, dates: Dates) -> None:
+        self._database = database
+        self._dates = dates
+        self._last_id = database.number("SELECT max(id) FROM incidents")
+
+    def next_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
+
+    def put(self, incident: Incident, within_s: float) -> None:
+        # Its clock stays the one it began under.
+        sql = """INSERT OR REPLACE INTO incidents
+                 VALUES (?, coalesce((SELECT clock FROM incidents WHERE id = ?), ?), ?, ?, ?)"""
+        pipelines = orjson.dumps([incident.pipeline, *incident.pipelines]).decode()
+        row, body = incident.id, codec.encode(incident)
+        values = (row, row, self._dates.clock_id, incident.last_time_ns, pipelines, body)
+        self._database.write(sql, values, within_s, key=("incident", incident.id))
+
+    def of_this_boot(self) -> list[Incident]:
+        """Oldest first, and still on the monotonic clock."""
+        sql = f"SELECT body FROM incidents WHERE clock IN {self._dates.this_boot()} ORDER BY id DESC LIMIT ?"
+        incidents = []
+        for (body,) in reversed(self._database.read(sql, (_MOST_RESUMED,))):
+            with suppress(*codec.DAMAGED):
+                incidents.append(codec.decode_incident(body))
+        return incidents
+
+    def list(self, *, since_ns: int = 0, pipeline: str | None = None, limit: int = 50) -> Iterator[Incident]:
+        """Newest first. A fault belongs to each pipeline whose frames it is linked to."""
+        sql = """SELECT incidents.id FROM incidents LEFT JOIN clocks ON clocks.id = clock
+                 WHERE max(0, last_ns + offset_ns) >= ? AND instr(pipelines, ?) ORDER BY incidents.id DESC LIMIT ?"""
+        quoted = "[" if pipeline is None else orjson.dumps(pipeline).decode()
+        return filter(None, (self.get(row) for (row,) in self._database.read(sql, (since_ns, quoted, limit))))
+
+    def get(self, incident_id: int) -> Incident | None:
+        for clock, body in self._database.read("SELECT clock, body FROM incidents WHERE id = ?", (incident_id,)):
+            with suppress(*codec.DAMAGED):
+                incident = codec.decode_incident(body)
+                incident.time_ns = self._dates.date(clock, incident.time_ns or 0)
+                incident.last_time_ns = self._dates.date(clock, incident.last_time_ns or 0)
+                incident.active = incident.active and self._dates.is_this_boot(clock)
+                return incident
+        return None

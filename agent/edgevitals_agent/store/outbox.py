@@ -1,0 +1,108 @@
+"""What has yet to reach the collector: incidents first, then anomalous traces, then healthy samples."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from typing import NamedTuple, Sequence
+
+from edgevitals_agent.store import codec
+from edgevitals_agent.store.database import Database
+from edgevitals_agent.store.dates import Dates
+from edgevitals_agent.store.incidents import Incidents
+from edgevitals_agent.store.keep import ROUTINE_S, Rank
+from edgevitals_exporters.model import IncidentUpdate, LateQuant, Quant, Sendable
+
+_INCIDENT, _ANOMALOUS, _HEALTHY, _DEFERRED = range(4)
+_SETTLE_S = 2.5  # an incident waits for the rest of its lines and frames
+_MOST_SPANS = 2048
+
+
+class Parcel(NamedTuple):
+    priority: int
+    id: int
+    content: Sendable
+
+
+class Outbox:
+    def __init__(self, database: Database, dates: Dates, incidents: Incidents) -> None:
+        self.may_have_parcels = True
+        self._database = database
+        self._dates = dates
+        self._incidents = incidents
+        self._last_id = database.number("SELECT max(id) FROM outbox")
+        self._settling: dict[int, float] = {}
+
+    def __len__(self) -> int:
+        return self._database.number("SELECT count(*) FROM outbox")
+
+    def add_trace(self, row: int, rank: Rank, within_s: float) -> None:
+        self._add(_ANOMALOUS if rank > Rank.NOTABLE else _HEALTHY, "trace", row, None, within_s)
+
+    def add_late(self, row: int, quant: Quant) -> None:
+        """Unless the trace has yet to go, and will take the comparison along."""
+        if not self._database.read("SELECT 1 FROM outbox WHERE kind = 'trace' AND row = ?", (row,)):
+            self._add(_ANOMALOUS, "quant", row, codec.encode(quant), ROUTINE_S)
+
+    def add_incident(self, incident_id: int, *, is_update: bool = False) -> None:
+        self._add(_INCIDENT, "update" if is_update else "incident", incident_id, None, 0)
+        self._settling[self._last_id] = time.monotonic() + _SETTLE_S
+
+    def stop_waiting(self) -> None:
+        self._settling.clear()
+
+    def peek(self, count: int) -> list[Parcel]:
+        """The next parcels, which stay until `remove`. None go while the date is unknown, since it may yet be set."""
+        if not self._dates.is_set:
+            return []
+        now_s = time.monotonic()
+        self._settling = {parcel: due_s for parcel, due_s in self._settling.items() if due_s > now_s}
+        rows = self._database.read("SELECT * FROM outbox ORDER BY priority, id LIMIT ?", (count + len(self._settling),))
+        self.may_have_parcels = bool(rows)
+        parcels: list[Parcel] = []
+        spans = 0
+        for priority, parcel_id, kind, row, body in rows:
+            is_with_others = parcels and priority == _DEFERRED != parcels[0].priority
+            if len(parcels) >= count or spans >= _MOST_SPANS or is_with_others:
+                break
+            if parcel_id in self._settling:
+                continue
+            content = self._content(kind, row, body)
+            if content is None:
+                self._delete(priority, parcel_id)
+            else:
+                parcels.append(Parcel(priority, parcel_id, content))
+                spans += len(getattr(content, "spans", "."))
+        return parcels
+
+    def remove(self, parcels: Sequence[Parcel]) -> None:
+        for parcel in parcels:
+            self._delete(parcel.priority, parcel.id)
+
+    def defer(self, parcel: Parcel) -> None:
+        """Move a parcel that the collector chokes on behind all the others."""
+        self._last_id += 1
+        sql = "UPDATE outbox SET priority = ?, id = ? WHERE priority = ? AND id = ?"
+        self._database.write(sql, (_DEFERRED, self._last_id, parcel.priority, parcel.id), ROUTINE_S)
+
+    def _add(self, priority: int, kind: str, row: int, body: bytes | None, within_s: float) -> None:
+        self._last_id += 1
+        self.may_have_parcels = True
+        sql = "INSERT OR REPLACE INTO outbox VALUES (?, ?, ?, ?, ?)"
+        self._database.write(sql, (priority, self._last_id, kind, row, body), within_s)
+
+    def _delete(self, priority: int, parcel_id: int) -> None:
+        # Until this is committed, a killed agent would send the parcel again.
+        within_s = 1 if priority == _INCIDENT else ROUTINE_S
+        self._database.write("DELETE FROM outbox WHERE priority = ? AND id = ?", (priority, parcel_id), within_s)
+
+    def _content(self, kind: str, row: int, body: bytes) -> Sendable | None:
+        if kind in ("incident", "update"):
+            incident = self._incidents.get(row)
+            return IncidentUpdate(incident) if incident and kind == "update" else incident
+        for clock, stored in self._database.read("SELECT clock, body FROM traces WHERE id = ?", (row,)):
+            with suppress(*codec.DAMAGED):
+                trace = codec.decode_trace(stored)
+                trace.time_ns = self._dates.date(clock, trace.time_ns)
+                return trace if kind == "trace" else LateQuant(trace, codec.decode_quant(body))
+        return None

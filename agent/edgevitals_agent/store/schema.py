@@ -1,0 +1,37 @@
+"""The tables. To change them, or the fields of a stored body, append a migration; never edit one that was released."""
+
+from __future__ import annotations
+
+import sqlite3
+
+# Times are CLOCK_MONOTONIC, and `clocks` dates them. Every index begins with something that only grows: an index on a
+# random ID would dirty one page of flash for each row.
+MIGRATIONS = (
+    """
+    CREATE TABLE clocks (id INTEGER PRIMARY KEY, boot_id TEXT NOT NULL, offset_ns INTEGER NOT NULL,
+                         suspended_ns INTEGER NOT NULL);
+    CREATE TABLE traces (id INTEGER PRIMARY KEY, start_ns INTEGER NOT NULL, span_id TEXT NOT NULL,
+                         trace_id TEXT NOT NULL, clock INTEGER NOT NULL, pipeline TEXT NOT NULL, rank INTEGER NOT NULL,
+                         is_running INTEGER NOT NULL, latency_ns INTEGER NOT NULL, damage REAL, body BLOB NOT NULL);
+    CREATE INDEX traces_in_brief ON traces (clock, start_ns, span_id, trace_id, pipeline, rank, is_running, latency_ns,
+                                            damage);
+    CREATE TABLE incidents (id INTEGER PRIMARY KEY, clock INTEGER NOT NULL, last_ns INTEGER NOT NULL,
+                            pipelines TEXT NOT NULL, body BLOB NOT NULL);
+    CREATE TABLE outbox (priority INTEGER NOT NULL, id INTEGER NOT NULL, kind TEXT NOT NULL, row INTEGER NOT NULL,
+                         body BLOB, PRIMARY KEY (priority, id)) WITHOUT ROWID;
+    CREATE TABLE marks (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+    """,
+)
+VERSION = len(MIGRATIONS)
+
+
+def version_of(connection: sqlite3.Connection) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    return version
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    for version in range(version_of(connection), VERSION):
+        connection.executescript(f"BEGIN; {MIGRATIONS[version]} PRAGMA user_version = {version + 1}; COMMIT;")
+        # An older release reads the version from the main file, to leave a newer store alone.
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")

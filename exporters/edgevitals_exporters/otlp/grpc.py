@@ -1,0 +1,30 @@
+"""Reads the collector's gRPC status, which the official exporter reduces to success or failure."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import grpc
+from google.rpc.error_details_pb2 import RetryInfo
+
+from edgevitals_exporters.otlp.http import partial_success
+from edgevitals_exporters.otlp.reply import Reply, Verdict
+
+_VERDICTS = {
+    grpc.StatusCode.INVALID_ARGUMENT: Verdict.REFUSED,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: Verdict.CHOKED,  # too large, or else overloaded
+    grpc.StatusCode.INTERNAL: Verdict.CHOKED,
+    grpc.StatusCode.UNKNOWN: Verdict.CHOKED,
+}
+
+
+def export(exporter: Any, request: object, timeout_s: float) -> Reply:
+    """Call the stub that the exporter built from the OTEL_* variables. It has no public name for it."""
+    try:
+        return partial_success(exporter._client.Export(request, metadata=exporter._headers, timeout=timeout_s))
+    except grpc.RpcError as error:
+        reason = f"gRPC {error.code().name}: {(error.details() or '')[:200]}"
+        retry = dict(error.trailing_metadata() or ()).get("google.rpc.retryinfo-bin")
+        if retry:
+            return Reply(Verdict.LATER, reason, RetryInfo.FromString(retry).retry_delay.seconds)
+        return Reply(_VERDICTS.get(error.code(), Verdict.LATER), reason)

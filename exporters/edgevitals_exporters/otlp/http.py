@@ -1,0 +1,76 @@
+"""Reads the collector's HTTP answer, which the official exporter reduces to success or failure.
+
+That exporter takes a captive portal's page for a success, cannot tell an expired token from bad data, and retries for
+up to a minute. So it is given a session that keeps the real answer and always hands it a 200.
+"""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import requests
+from google.protobuf.message import DecodeError, Message
+
+from edgevitals_exporters.otlp.reply import Reply, Verdict
+
+_MOST_BYTES = 64 << 10
+_HINTS = {
+    401: "; check the token in OTEL_EXPORTER_OTLP_HEADERS",
+    403: "; check the token in OTEL_EXPORTER_OTLP_HEADERS",
+    404: "; check the endpoint's path",
+}
+
+
+class Session(requests.Session):
+    def __init__(self, response_type: type[Message]) -> None:
+        super().__init__()
+        self.reply = Reply(Verdict.LATER)
+        self._response_type = response_type
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        try:
+            # Through the adapter: the session would follow a redirect, or at least read all of its body.
+            options.pop("allow_redirects", None)
+            with self.get_adapter(request.url or "").send(request, **{**options, "stream": True}) as response:
+                body = next(response.iter_content(_MOST_BYTES), b"")
+                self.reply = _judge(response, body, self._response_type)
+        except (OSError, ValueError) as error:
+            self.reply = Reply(Verdict.LATER, _first_cause(error))
+        stand_in = requests.Response()
+        stand_in.status_code, stand_in.raw = 200, io.BytesIO()
+        return stand_in
+
+
+def partial_success(response: Any) -> Reply:
+    partial = response.partial_success
+    rejected = getattr(partial, "rejected_spans", 0) or getattr(partial, "rejected_data_points", 0)
+    return Reply(Verdict.ACCEPTED, partial.error_message[:200], rejected=max(0, rejected))
+
+
+def _judge(response: requests.Response, body: bytes, response_type: type[Message]) -> Reply:
+    status, content_type = response.status_code, response.headers.get("Content-Type", "").lower()
+    if 200 <= status < 300:
+        if "json" in content_type and body.strip() in (b"", b"{}", b'{"partialSuccess":{}}'):
+            return Reply(Verdict.ACCEPTED)
+        try:
+            if "html" not in content_type and (not body or "text/" not in content_type):
+                return partial_success(response_type.FromString(body))
+        except DecodeError:
+            pass
+        return Reply(Verdict.LATER, "the answer is not a collector's; a captive portal or a proxy may be in the way")
+    reason = f"HTTP {status}" + _HINTS.get(
+        status, "; a captive portal may be in the way" if 300 <= status < 400 else ""
+    )
+    if status in (400, 413, 422):
+        return Reply(Verdict.REFUSED, reason)
+    # A date in Retry-After is ignored, since this board's own date may be 1970.
+    retry_after = response.headers.get("Retry-After", "").strip()
+    seconds = float(retry_after) if retry_after.isascii() and retry_after.isdecimal() else 0
+    return Reply(Verdict.CHOKED if status == 500 else Verdict.LATER, reason, seconds)
+
+
+def _first_cause(error: BaseException) -> str:
+    while (earlier := error.__cause__ or error.__context__) is not None:
+        error = earlier
+    return str(getattr(error, "strerror", None) or error)[:200]

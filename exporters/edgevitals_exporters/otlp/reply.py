@@ -1,0 +1,21 @@
+"""What a collector's answer means for the data that was sent."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Verdict(Enum):
+    ACCEPTED = auto()
+    REFUSED = auto()  # this data is bad, and will never be taken
+    CHOKED = auto()  # the collector failed, and this data may or may not be why
+    LATER = auto()  # the fault is not in the data: the network, a token, a portal, overload
+
+
+class Reply(NamedTuple):
+    verdict: Verdict
+    reason: str = ""
+    retry_after_s: float = 0
+    rejected: int = 0  # in a partial success
+    spans: int = 0  # how many were sent
