@@ -1,0 +1,49 @@
+"""Thermal or power throttling is the cause if the slower clock could cost that much, or slowed its neighbours too."""
+
+from __future__ import annotations
+
+from edgevitals_agent.board.readings import Throttle
+from edgevitals_agent.diagnosis.case import Case, Finding
+from edgevitals_agent.frames.usual import median
+
+_DEEPEST_UNKNOWN_CUT = 0.25  # over-current throttling on an Orin halves the clocks, or worse, and does not say
+_NEIGHBOURS = 5
+_ADVICE = {
+    "thermal": "Improve the cooling (heat sink, fan, enclosure), or lower the frame rate or the power mode.",
+    "power": "Use a stronger power supply, or a power mode whose peak draw stays within its limit.",
+}
+
+
+def find(case: Case) -> Finding | None:
+    throttles = _during(case)
+    if not throttles or (case.timings is not None and not case.timings.is_healthy and not case.is_chronic):
+        return None
+    throttle = min(throttles, key=lambda throttle: throttle.clock_ratio or _DEEPEST_UNKNOWN_CUT)
+    ratio = throttle.clock_ratio or _DEEPEST_UNKNOWN_CUT
+    if case.timings is None or case.is_chronic:
+        accounted_ns = int(case.frame.latency_ns * (1 - ratio)) if throttle.clock_ratio else 0
+    else:
+        accounted_ns = max(int(case.timings.latency_ns * (1 / ratio - 1)), _shared_extra_ns(case))
+    if not case.is_fair(accounted_ns):
+        return None
+    evidence = f"{throttle.evidence}; {case.where()}"
+    return Finding(f"{throttle.reason}_throttle", accounted_ns, evidence, _ADVICE[throttle.reason])
+
+
+def _during(case: Case) -> list[Throttle]:
+    """A thermal throttle is a state at a sample; a power throttle happened in the interval that the sample ends."""
+    return [
+        throttle
+        for state in case.board
+        for throttle in state.throttles
+        if throttle.reason == "thermal" or state.at_ns >= case.frame.start_ns
+    ]
+
+
+def _shared_extra_ns(case: Case) -> int:
+    assert case.timings is not None
+    return (
+        median(case.frame.neighbours_ns) - case.timings.latency_ns
+        if len(case.frame.neighbours_ns) >= _NEIGHBOURS
+        else 0
+    )

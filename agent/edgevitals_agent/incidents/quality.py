@@ -1,0 +1,141 @@
+"""Quantization measures: their metrics, the frames worth keeping for them, and the drift incident."""
+
+from __future__ import annotations
+
+import heapq
+from dataclasses import dataclass, field
+from typing import Any, Callable, Iterable
+
+from edgevitals_agent.frames.facts import Measured
+from edgevitals_agent.frames.frame import Frame
+from edgevitals_agent.frames.pipelines import Pipeline
+from edgevitals_agent.frames.producer import Producer
+from edgevitals_agent.incidents.book import Book
+from edgevitals_agent.incidents.drift import Drift
+from edgevitals_agent.store.keep import ONSET
+from edgevitals_agent.store.traces import damage
+from edgevitals_exporters import catalogue
+from edgevitals_exporters.metrics import MAX_SERIES, Labels, Metric, Registry
+from edgevitals_exporters.model import Incident
+
+_WORST_KEPT = 10
+_GAUGES = (catalogue.QUANT_SQNR, catalogue.QUANT_WORST_CHANNEL, catalogue.QUANT_SATURATION, catalogue.QUANT_COLLAPSE)
+_ADVICE = (
+    "Run 'edgevitals frames --worst quant' to see on which inputs. If the scene has changed, calibrate again with such "
+    "inputs; if it was bad from the start, quantize per channel, or leave this output's last layers in float."
+)
+
+
+@dataclass
+class _Output:
+    drift: Drift = field(default_factory=Drift)
+    producers: set[Producer] = field(default_factory=set)
+    latest: dict[Metric, float] = field(default_factory=dict)
+    worst: list[tuple[float, Frame]] = field(default_factory=list)
+    bad_samples: int = 0
+
+
+class Quality:
+    def __init__(self, book: Book, registry: Registry) -> None:
+        self._book = book
+        self._registry = registry
+        self._outputs: dict[tuple[Labels, int], _Output] = {}
+        self._current: dict[Labels, _Output] = {}
+
+    def take(self, measures: Iterable[Measured], now_ns: int) -> None:
+        for measured in measures:
+            self._observe(measured, now_ns)
+        drifted = {_key(labels) for labels, output in self._live().items() if output.drift.active}
+        self._book.set_active("quant_drift", drifted, now_ns)
+
+    def publish(self) -> None:
+        live = self._live()
+        for metric in _GAUGES:
+            values = {labels: output.latest[metric] for labels, output in live.items() if metric in output.latest}
+            self._registry.replace(metric, values)
+        drift = {labels: labels in live and output.drift.active for labels, output in self._current.items()}
+        self._registry.replace(catalogue.QUANT_DRIFT, drift)
+
+    def describe(self, pipeline: Pipeline) -> list[dict[str, Any]]:
+        """The latest measures of each of the pipeline's outputs."""
+        names = ("sqnr_db", "worst_channel_sqnr_db", "saturated", "collapsed", "mae")
+        return [
+            {
+                "model": labels[2],
+                "output": labels[3],
+                **{name: output.latest.get(metric) for name, metric in zip(names, (*_GAUGES, catalogue.QUANT_MAE))},
+                "drift": output.drift.active,
+                "evidence": output.drift.evidence if output.drift.active else None,
+            }
+            for labels, output in self._current.items()
+            if labels[:2] == (pipeline.name, pipeline.version)
+        ]
+
+    def forget(self, is_retired: Callable[[Labels], bool]) -> None:
+        self._outputs = {key: output for key, output in self._outputs.items() if not is_retired(key[0])}
+        self._current = {labels: output for labels, output in self._current.items() if not is_retired(labels)}
+
+    def _live(self) -> dict[Labels, _Output]:
+        for output in self._current.values():
+            output.producers = {producer for producer in output.producers if producer.is_alive}
+        return {labels: output for labels, output in self._current.items() if output.producers}
+
+    def _observe(self, measured: Measured, now_ns: int) -> None:
+        quant, frame = measured.quant, measured.frame
+        labels = measured.pipeline.labels(catalogue.QUANT_MAE, quant.model, quant.output)
+        output = self._output(labels, measured.build)
+        output.producers.add(measured.producer)
+        values = (quant.sqnr_db, quant.worst_channel_sqnr_db, *(measured.levels or (None, None)), quant.mae)
+        metrics = (*_GAUGES, catalogue.QUANT_MAE)
+        output.latest.update({metric: value for metric, value in zip(metrics, values) if value is not None})
+        if quant.mae is not None and measured.is_new:
+            self._registry.series(catalogue.QUANT_MAE, *labels).observe(quant.mae)
+
+        was_active = output.drift.active
+        if measured.levels:
+            is_bad = output.drift.observe_levels(*measured.levels)
+        else:
+            is_bad = output.drift.observe(quant.mae, quant.sqnr_db, quant.worst_channel_sqnr_db)
+        output.bad_samples = output.bad_samples + is_bad if is_bad or output.drift.active else 0
+        incident = self._book.get(_key(labels))
+        if output.drift.active and not was_active:
+            incident = self._book.record(_describe(labels, output.drift.evidence), measured.time_ns, now_ns)
+        if frame is None:
+            return
+        if is_bad and output.bad_samples <= ONSET:
+            frame.marks |= {"drifted"}
+            if incident is not None and output.drift.active:
+                self._book.link(incident, frame, measured.time_ns)
+        if not measured.levels:
+            _mark_if_among_worst(output.worst, damage(quant), frame, f"worst {labels[2:]}")
+
+    def _output(self, labels: Labels, build: int) -> _Output:
+        if (labels, build) not in self._outputs:
+            if len(self._outputs) >= MAX_SERIES:
+                self._current.pop(next(iter(self._outputs))[0], None)
+                del self._outputs[next(iter(self._outputs))]
+            self._outputs[labels, build] = _Output()
+        output = self._current[labels] = self._outputs[labels, build]
+        return output
+
+
+def _mark_if_among_worst(worst: list[tuple[float, Frame]], value: float, frame: Frame, mark: str) -> None:
+    """A frame that is pushed out again before it is sealed loses its mark, and is not kept."""
+    if all(value != other for other, _ in worst):
+        frame.marks |= {mark}
+        heapq.heappush(worst, (value, frame))
+        if len(worst) > _WORST_KEPT:
+            _, best = heapq.heappop(worst)
+            if all(best is not other for _, other in worst):
+                best.marks -= {mark}
+
+
+def _key(labels: Labels) -> str:
+    return f"quant_drift {labels!r}"
+
+
+def _describe(labels: Labels, evidence: str) -> Incident:
+    pipeline, _, model, output = labels
+    where = " in ".join(filter(None, (f"Output {output}" + (f" of {model}" if model else ""), pipeline)))
+    summary = f"{where} has lost accuracy: {evidence}"
+    return Incident("model", "quant_drift", "warning", summary, _ADVICE, pipeline=pipeline or None, key=_key(labels))
