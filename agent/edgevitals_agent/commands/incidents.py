@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+import argparse
+
+from edgevitals_agent import client
+from edgevitals_agent.terminal import incident as incident_view
+from edgevitals_agent.terminal.style import console
+from edgevitals_exporters import json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    client.add_list_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    query = client.list_query(arguments)
+    incidents = client.ask(arguments.agent, "/api/incidents", **query)
+    if arguments.json:
+        print(json.dumps(incidents, indent=True))
+        return 0
+    out = console()
+    for incident in incidents:
+        out.print(*incident_view.lines(incident), sep="\n", end="\n\n")
+    if not incidents:
+        out.print("No incidents.")
+    elif len(incidents) == query["limit"]:
+        out.print(f"These are the newest {len(incidents)}; pass --limit for more.", style="dim")
+    problem = client.ask(arguments.agent, "/api/status")["problems"].get("kernel log")
+    if problem:
+        out.print(f"Hardware faults are not being watched: {problem}", style="yellow")
+    return 0

@@ -1,0 +1,74 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+
+# Before anything imports edgevitals or onnxruntime, here or in a child.
+for name in [name for name in os.environ if name.startswith("OTEL_") or name == "NOTIFY_SOCKET"]:
+    del os.environ[name]
+_RINGS = tempfile.mkdtemp(prefix="edgevitals-tests-", dir="/dev/shm")
+os.environ.update(ORT_DISABLE_TELEMETRY="1", EDGEVITALS_STRICT="true", EDGEVITALS_DIR=_RINGS)
+
+pytest.register_assert_rewrite("tests.support")
+
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+from tests.support.agent import Agent  # noqa: E402
+from tests.support.collector import Collector  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_RINGS, ignore_errors=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))
+
+
+def _forbid_skip(report):
+    if report.skipped and os.environ.get("EDGEVITALS_NO_SKIPS") == "true":
+        report.outcome, report.longrepr = "failed", f"CI allows no skip: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def make_agent(tmp_path):
+    """Makes agents that are not yet started, each with folders of its own."""
+    made = []
+
+    def make():
+        made.append(Agent(tmp_path / f"agent{len(made)}"))
+        return made[-1]
+
+    yield make
+    for agent in made:
+        agent.close()
+
+
+@pytest.fixture
+def idle_agent(make_agent):
+    return make_agent()
+
+
+@pytest.fixture
+def agent(idle_agent):
+    return idle_agent.start()
+
+
+@pytest.fixture
+def collector():
+    collector = Collector()
+    yield collector
+    collector.stop()

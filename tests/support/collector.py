@@ -1,0 +1,85 @@
+"""An OTLP/HTTP endpoint whose answers a test can script."""
+
+import gzip
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from tests.support.waiting import wait_for
+
+ACCEPT = (200, {"Content-Type": "application/x-protobuf"}, b"")
+
+
+class Collector:
+    """`answer(spans)` gives the status, headers and body. Spans are kept only when it gives ACCEPT."""
+
+    def __init__(self):
+        self.spans = []
+        self.requests = []
+        self.answer = lambda spans: ACCEPT
+        collector = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                body = gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
+                spans = decode(ExportTraceServiceRequest.FromString(body)) if "traces" in self.path else []
+                status, headers, reply = answer = collector.answer(spans)
+                collector.spans += spans if answer is ACCEPT else []
+                collector.requests.append(SimpleNamespace(path=self.path, headers=self.headers, body=body))
+                self.send_response(status)
+                for name, value in {**headers, "Content-Length": len(reply)}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(reply)
+
+            def log_message(self, *arguments):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.handle_error = lambda *arguments: None  # an agent that is killed leaves in mid-request
+        self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
+        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": self.url}
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def stop(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def find(self, **fields):
+        return [span for span in self.spans if fields.items() <= vars(span).items()]
+
+    def await_span(self, **fields):
+        return wait_for(lambda: self.find(**fields), f"a span with {fields}", timeout_s=60)[0]
+
+
+def decode(request):
+    return [
+        SimpleNamespace(
+            name=span.name,
+            trace_id=span.trace_id.hex(),
+            span_id=span.span_id.hex(),
+            parent_id=span.parent_span_id.hex(),
+            start_s=span.start_time_unix_nano / 1e9,
+            end_s=span.end_time_unix_nano / 1e9,
+            is_error=span.status.code == span.status.STATUS_CODE_ERROR,
+            attributes=_attributes(span),
+            events={event.name: _attributes(event) for event in span.events},
+            links=[link.trace_id.hex() for link in span.links],
+            resource=_attributes(by_resource.resource),
+        )
+        for by_resource in request.resource_spans
+        for by_scope in by_resource.scope_spans
+        for span in by_scope.spans
+    ]
+
+
+def _attributes(holder):
+    return {pair.key: _value(pair.value) for pair in holder.attributes}
+
+
+def _value(value):
+    kind = value.WhichOneof("value")
+    return [_value(item) for item in value.array_value.values] if kind == "array_value" else getattr(value, kind)
