@@ -49,13 +49,13 @@ def build(path: Path, width: int = 32) -> Path:
     return path
 
 
-def quantize(source: Path, path: Path, *, with_defaults: bool = False) -> Path:
+def quantize(source: Path, path: Path) -> Path:
     """Calibrated on dim scenes alone, as a model is that was prepared indoors."""
     # Without `reduce_range`, x86 kernels that lack VNNI overflow, and the error would depend on the CPU.
     options = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True, "reduce_range": True}
     logging.disable(logging.WARNING)  # advice on preparing larger models
     try:
-        quantization.quantize_static(str(source), str(path), _DimScenes(), **({} if with_defaults else options))
+        quantization.quantize_static(str(source), str(path), _DimScenes(), **options)
     finally:
         logging.disable(logging.NOTSET)
     return path

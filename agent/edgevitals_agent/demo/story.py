@@ -80,7 +80,7 @@ class Story:
         next_s = time.monotonic() + _FRAME_INTERVAL_S
         light = "dim" if self._brightness == network.DIM else "bright"
         image = network.scene(self._generator, self._brightness)
-        trace_id = self._detector.handle(image, image=next(self._numbers), light=light)
+        trace_id = self._detector.handle(image, number=next(self._numbers), light=light)
         time.sleep(max(0, next_s - time.monotonic()))
         return trace_id
 

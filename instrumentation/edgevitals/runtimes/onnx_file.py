@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import struct
 from typing import Any, Collection, Iterator, NamedTuple
 
@@ -31,13 +30,13 @@ def read(source: str | bytes, names: Collection[str]) -> Quantization:
     try:
         if isinstance(source, bytes):
             return _read(source, names)
-        with open(source, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _read(data, names)
-    except (OSError, ValueError, LookupError, TypeError, struct.error):  # the .ort format, or a file since removed
+        with open(source, "rb") as file:  # not mapped: a model being replaced meanwhile would be a SIGBUS
+            return _read(file.read(), names)
+    except (OSError, MemoryError, ValueError, LookupError, TypeError, struct.error):  # such as the .ort format
         return Quantization(False, {})
 
 
-def _read(data: Any, names: Collection[str]) -> Quantization:
+def _read(data: bytes, names: Collection[str]) -> Quantization:
     wanted = {name.encode(): name for name in names}
     is_quantized = False
     parameters: dict[str, list[bytes]] = {}
@@ -59,7 +58,7 @@ def _read(data: Any, names: Collection[str]) -> Quantization:
     return Quantization(is_quantized, {name: grid for name, grid in grids.items() if grid is not None})
 
 
-def _grid(data: Any, scale: Any, zero_point: Any = None) -> Grid | None:
+def _grid(data: bytes, scale: Any, zero_point: Any = None) -> Grid | None:
     """None for parameters that are computed, or per channel."""
     if not scale or not zero_point or scale[_TENSOR_TYPE] != [_FLOAT] or zero_point[_TENSOR_TYPE][0] not in _INTEGERS:
         return None
@@ -75,14 +74,14 @@ def _grid(data: Any, scale: Any, zero_point: Any = None) -> Grid | None:
     return Grid(struct.unpack("<f", scale_bytes)[0], zero, lowest, highest)
 
 
-def _message(data: Any, place: slice) -> dict[int, list[Any]]:
+def _message(data: bytes, place: slice) -> dict[int, list[Any]]:
     message: dict[int, list[Any]] = {}
     for number, value in _fields(data, place):
         message.setdefault(number, []).append(value)
     return message
 
 
-def _fields(data: Any, place: slice) -> Iterator[tuple[int, Any]]:
+def _fields(data: bytes, place: slice) -> Iterator[tuple[int, Any]]:
     """Each field's number, with its value if it is an integer, and otherwise where its bytes are."""
     offset = place.start
     while offset < place.stop:
@@ -96,7 +95,7 @@ def _fields(data: Any, place: slice) -> Iterator[tuple[int, Any]]:
         offset += size
 
 
-def _varint(data: Any, offset: int) -> tuple[int, int]:
+def _varint(data: bytes, offset: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 70, 7):
         byte = data[offset]

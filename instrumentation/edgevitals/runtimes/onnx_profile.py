@@ -92,9 +92,10 @@ class Profile:
             if self._twin is not None:
                 session, self._twin = self._twin, None
                 session.run(None, feed or _ones(session))
-            start = os.fstat(self._descriptor).st_size  # forked workers append to the same file
+            # Others may have written here: a session that failed to load, or a forked worker, whose part is now a hole.
+            os.ftruncate(self._descriptor, 0)
             session._sess.end_profiling()
-            text = os.pread(self._descriptor, os.fstat(self._descriptor).st_size - start, start)
+            text = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0).lstrip(b"\0")
             events, _ = json.JSONDecoder(strict=False).raw_decode(text.decode("utf-8", "replace"))
         except Exception as error:
             raise Unavailable(str(error)) from error
@@ -104,7 +105,7 @@ class Profile:
 
     def _open_newest(self, folder: str) -> None:
         try:
-            self._descriptor = os.open(os.path.join(folder, max(os.listdir(folder))), os.O_RDONLY)
+            self._descriptor = os.open(os.path.join(folder, max(os.listdir(folder))), os.O_RDWR)
         except (OSError, ValueError):  # a build without profiling writes no file
             return
         weakref.finalize(self, os.close, self._descriptor).atexit = False

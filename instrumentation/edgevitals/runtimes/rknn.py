@@ -118,7 +118,7 @@ class _Network(Model):
             "class": _class(self.module).__name__,
             "init": {} if is_lite else {"target": getattr(runtime, "target", None)},
             "inputs": [(tensor.shape, tensor.dtype.name) for tensor in inputs],
-            "data_format": kwargs.get("data_format"),
+            "data_format": kwargs.get("data_format", next(iter(args[2 if is_lite else 1 :]), None)),
             **({} if is_lite else {"file": self.path}),
         }
         arguments = (weakref.ref(self), self.name, self.build, request, rknn.rknn_data if is_lite else None)

@@ -1,0 +1,87 @@
+import importlib
+
+import pytest
+
+import edgevitals as ev
+from tests.instrumentation.runtimes.fixtures import IMPORT_PATH, STAND_INS
+
+INT8, FP16 = "Thirty-two wide channel vectorized row major Int8 format", "Row major linear FP16 format"
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    monkeypatch.syspath_prepend(STAND_INS)
+    return importlib.import_module("tensorrt").ICudaEngine
+
+
+def layer(kind, form):
+    return {"Name": "n", "LayerType": kind, "Inputs": [{"Name": "x", "Format/Datatype": form}]}
+
+
+def findings(recording, engine, layers, **settings):
+    ev.wrap(engine(layers).create_execution_context(), **settings).execute_v2([1])
+    return {fallback.reason: fallback.detail for fallback in recording.fallbacks()}
+
+
+def test_a_run_that_returns_false_fails_its_frame(recording, engine):
+    context = ev.wrap(engine(), name="yolo").create_execution_context()
+    assert [context.execute_v2([1]), context.execute_v2(bindings=[0])] == [True, False]
+    assert [(stage.name, stage.failed) for stage in recording.stages()] == [("yolo.run", False), ("yolo.run", True)]
+    assert [frame.failed for frame in recording.frames()] == [False, True]
+    assert recording.errors() == ["TensorRT's execute_v2 returned False"]
+
+
+def test_an_enqueue_is_never_passed_off_as_a_run(recording, engine):
+    context = ev.wrap(engine().create_execution_context(), name="yolo")
+    context.execute_async_v3(0)
+    with ev.pipeline("detector"), ev.stage("inference", sync=lambda: None):
+        context.execute_async_v3(0)
+    assert recording.stage_names() == ["yolo.enqueue", "yolo.enqueue", "inference"]
+    assert [frame.pipeline for frame in recording.frames()] == ["yolo.enqueue", "detector"]
+
+
+def test_layers_that_left_the_dla_are_named(recording, engine):
+    layers = [layer("Reformat", FP16), layer("DLA", FP16), layer("CudaSoftMax", FP16)]
+    assert findings(recording, engine, layers) == {"unsupported_layer_op": "On GPU instead of DLA: CudaSoftMax."}
+
+
+def test_names_alone_reveal_the_dla(recording, engine):
+    layers = ["images to nvm", "{ForeignNode[a...b]}", "b from nvm", "images copy finish", "/head/Softmax"]
+    assert findings(recording, engine, layers) == {"unsupported_layer_op": "On GPU instead of DLA: /head/Softmax."}
+
+
+def test_the_gpus_own_foreign_nodes_are_not_taken_for_the_dla(recording, engine):
+    assert findings(recording, engine, ["conv1", "{ForeignNode[a...b]}"]) == {}
+    assert list(findings(recording, engine, ["{ForeignNode[a...b]}"], expect="DLA")) == ["provider_unavailable"]
+
+
+def test_float_convolutions_count_only_in_an_int8_engine(recording, engine):
+    in_float = [layer("CaskConvolution", FP16)] * 2
+    assert findings(recording, engine, in_float) == {}
+    assert findings(recording, engine, [*in_float, layer("CaskConvolution", INT8)]) == {
+        "float_execution": "2 of the quantized model's 3 heavy operators run in float: CaskConvolution x2."
+    }
+
+
+def test_a_fallback_ends_with_its_context(recording, engine):
+    context = ev.wrap(engine(["conv"]).create_execution_context(), name="short_lived", expect="DLA")
+    context.execute_async_v3(0)
+    assert recording.standing("short_lived")
+    del context
+    assert recording.standing("short_lived") == []
+
+
+def test_a_reference_is_refused_with_the_way_to_do_it(engine):
+    with pytest.raises(ValueError, match=r"ev\.compare"):
+        ev.wrap(engine(), reference=print)
+
+
+def test_instrument_wraps_each_new_context(program):
+    source = """
+        import edgevitals
+        edgevitals.instrument()
+        import tensorrt
+        tensorrt.ICudaEngine().create_execution_context().execute_v2([1])
+    """
+    (name,) = program(source, PYTHONPATH=f"{IMPORT_PATH}:{STAND_INS}").ring.stage_names()
+    assert name.startswith("tensorrt-")
