@@ -84,7 +84,8 @@ class Api:
 
     def _overview(self) -> dict[str, Any]:
         """All that the page shows."""
-        incidents = list(self._store.incidents.list(limit=_PAGE_INCIDENTS))
+        newest = list(self._store.incidents.list(limit=_PAGE_INCIDENTS + 1))
+        incidents = newest[:_PAGE_INCIDENTS]
         hour_ago_ns = self._now_ns() + self._store.dates.offset_ns - 3600 * 10**9
         slowest = self._store.traces.list(since_ns=max(0, hour_ago_ns), worst="latency", limit=_PAGE_FRAMES)
         first_ids = {incident.frames[0][0] for incident in incidents if incident.frames}
@@ -93,6 +94,7 @@ class Api:
             **self._status(),
             "history": status.history(self._recorder, self._now_ns()),
             "incidents": [json.incident_json(incident) for incident in incidents],
+            "more_incidents": len(newest) > len(incidents),
             "traces": {trace.trace_id: json.trace_json(trace) for trace in reversed(linked)},
             "slow_frames": [json.trace_json(trace) for trace in slowest if trace.causes],
         }

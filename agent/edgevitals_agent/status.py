@@ -63,16 +63,20 @@ def history(recorder: Recorder, now_ns: int) -> dict[str, Any]:
 
 
 def _pipeline(pipeline: Pipeline, recorder: Recorder, now_ns: int) -> dict[str, Any]:
-    """Counts are since the agent started; rates and percentiles are of the latest frames, 64 at most."""
+    """Counts are since the agent started; rates and percentiles are of the latest 64 frames that succeeded."""
     registry, recent = recorder.pipelines.registry, pipeline.usual.recent
     ours = (pipeline.name, pipeline.version)
     elapsed_ns = recent[-1].end_ns - recent[0].end_ns if recent else 0
     pace_ns = elapsed_ns / (len(recent) - 1) if elapsed_ns > 0 else 0
     is_running = now_ns - pipeline.last_end_ns < max(_QUIET_NS, 3 * pace_ns)
+    last_ok_ns = recent[-1].end_ns + (recent[-1].producer.shift_ns or 0) if recent else pipeline.last_end_ns
     durations: dict[str, list[int]] = {}
+    waits = set()
     for frame in recent:
         for stage in sorted(frame.finished_stages(), key=lambda stage: stage.start_ns):
             durations.setdefault(stage.name, []).append(stage.duration_ns)
+            if stage.flags & layout.WAIT:
+                waits.add(stage.name)
     timings = pipeline.usual.timings()
     usual = timings.span_ns if timings else {}
     standing = registry.values(catalogue.FALLBACK_ACTIVE)
@@ -86,6 +90,8 @@ def _pipeline(pipeline: Pipeline, recorder: Recorder, now_ns: int) -> dict[str, 
         "frames_per_second": 1e9 / pace_ns if pace_ns and is_running else 0.0,
         "idle_s": max(0, now_ns - pipeline.last_end_ns) / 1e9 if pipeline.last_end_ns else None,
         **_spread([frame.latency_ns for frame in recent], timings and timings.latency_ns),
+        "recent": {"frames": len(recent), "late": sum(frame.misses_deadline for frame in recent)},
+        "failing_s": max(0, pipeline.last_end_ns - last_ok_ns) / 1e9 if is_running else 0.0,
         "outcomes": {outcome: outcomes[outcome] for outcome in OUTCOMES},
         "deadline_misses": int(pipeline.misses.value),
         "slow_frames": {cause: int(series.value) for cause, series in pipeline.slow.items() if series.value},
@@ -94,7 +100,10 @@ def _pipeline(pipeline: Pipeline, recorder: Recorder, now_ns: int) -> dict[str, 
         "sources": {
             name: {"idle_s": max(0, now_ns - at) / 1e9} for name, at in pipeline.last_by_source.items() if name
         },
-        "stages": [{"name": name, **_spread(times, usual.get(name))} for name, times in durations.items()],
+        "stages": [
+            {"name": name, "wait": name in waits, **_spread(durations.get(name, []), usual.get(name))}
+            for name in {**durations, **usual}
+        ],
         "fallbacks": [
             {"model": labels[2], "reason": labels[3], "count": int(count), "active": bool(standing.get(labels))}
             for labels, count in registry.values(catalogue.FALLBACKS).items()

@@ -1,0 +1,94 @@
+from html.parser import HTMLParser
+
+from edgevitals_exporters.html import render
+from tests.support.overview import HOSTILE, incident, overview, pipeline, stage, trace
+
+
+class Page(HTMLParser):
+    def __init__(self, status, live=False):
+        super().__init__()
+        self.tags, self._words = [], []
+        self.feed(render(status, live=live))
+        self.text = " ".join(self._words)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        if self.lasttag not in ("style", "script"):
+            self._words += data.split()
+
+    def all(self, name):
+        return [attributes for tag, attributes in self.tags if tag == name]
+
+
+def troubled(text):
+    """With `text` wherever a user or the kernel has a say."""
+    quant = {"model": text, "output": text, "mae": None, "sqnr_db": None, "worst_channel_sqnr_db": None}
+    drifted = {**quant, "saturated": 0.5, "collapsed": 0.1, "drift": True, "evidence": text}
+    board = {"temperature_celsius": {text: 87}, "load_ratio": {text: 1}, "power_watts": {text: 2}, "power_mode": text}
+    causes = [{"cause": "fallback", "evidence": text, "advice": text}]
+    frame = trace(text, error=text, attributes={text: text}, quant=[quant], causes=causes, incident_ids=[1, 99])
+    fault = incident(summary=text, advice=text, kernel_lines=[text], trace_ids=[frame["trace_id"]], board=board)
+    return overview(
+        pipeline(text, model_version=text, stages=[stage(text, 1.0)], quant=[drifted]),
+        incidents=[fault],
+        traces={frame["trace_id"]: frame},
+        slow_frames=[frame],
+        device=text,
+        board=board,
+        problems={text: text},
+        sensor_problems={text: text},
+        export={"endpoint": text, "backlog": 1},
+    )
+
+
+def test_hostile_text_adds_no_element_or_attribute():
+    hostile, plain = Page(troubled(HOSTILE)), Page(troubled("plain"))
+    assert [(tag, list(given)) for tag, given in hostile.tags] == [(tag, list(given)) for tag, given in plain.tags]
+    assert "<img src=x onerror=alert(1)>" in hostile.text
+    assert not {"\x1b", "\u202e"} & set(hostile.text)
+
+
+def test_only_the_live_page_may_run_a_script_or_connect():
+    for live in (False, True):
+        page = Page(overview(), live)
+        (policy,) = [meta["content"] for meta in page.all("meta") if "http-equiv" in meta]
+        assert policy.startswith("default-src 'none'")
+        assert "unsafe" not in policy
+        assert bool(page.all("script")) == ("script-src" in policy) == ("connect-src" in policy) == live
+
+
+def test_every_link_leads_somewhere_on_the_page():
+    page = Page(troubled("plain"))
+    assert {link["href"] for link in page.all("a")} == {"#incident-1"}
+    assert "incident-1" in [division.get("id") for division in page.all("div")]
+
+
+def test_with_nothing_recorded_it_says_how_to_start():
+    text = Page(overview(problems={"kernel log": "no permission"})).text
+    assert "No pipeline has recorded yet" in text
+    assert "edgevitals run --" in text
+    assert "no permission" in text
+
+
+def test_what_is_unknown_is_not_shown_as_zero():
+    unknown = dict.fromkeys(("p50_ms", "max_ms", "usual_ms", "deadline_ms", "idle_s"))
+    text = Page(overview(pipeline(**unknown, stages=[]), points=[])).text
+    for words in ("Median latency - Usually -", "Past deadline -", "Temperature unknown", "Not measured"):
+        assert words in text
+
+
+def test_a_stage_that_no_longer_runs_keeps_its_usual_time():
+    stages = [stage("fp32.run", 40.0, usual_ms=None), stage("int8.run", None, usual_ms=7.0)]
+    assert "fp32.run 40.0 ms - int8.run not run lately 7.0 ms" in Page(overview(pipeline(stages=stages))).text
+
+
+def test_the_worst_current_incident_starts_open():
+    page = Page(overview(incidents=[incident(3, severity="warning"), incident(2), incident(1, ago_s=9000)]))
+    assert [row["id"] for row in page.all("details") if "open" in row] == ["row-2"]
+
+
+def test_an_incident_whose_frame_was_evicted_keeps_its_kernel_lines_and_advice():
+    text = Page(overview(incidents=[incident(trace_ids=["ab" * 16])])).text
+    assert "not in the store. Kernel rknpu: lockup Try next Cool it." in text
