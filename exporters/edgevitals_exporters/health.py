@@ -66,6 +66,7 @@ def state(pipeline: Mapping[str, Any]) -> tuple[str, str]:
         (_is_failing(pipeline), "error", "failing"),
         (any(fallback["active"] for fallback in pipeline["fallbacks"]), "warning", "fallen back"),
         (_is_late(pipeline), "warning", "late"),
+        (pipeline["frames_per_second"] and is_slow(pipeline), "warning", "slow"),
         (any(quant["drift"] for quant in pipeline["quant"]), "warning", "drifted"),
         (pipeline["frames_per_second"] or pipeline["in_flight"], "ok", "running"),
     )

@@ -44,7 +44,7 @@ def _name(pipeline: Mapping[str, Any]) -> Text:
 
 
 def _stage_name(stage: Mapping[str, Any]) -> Text:
-    return text(f"  {stage['name']}")
+    return text(f"  {stage['name']}").append(" (wait)" * stage["wait"], "dim")
 
 
 def _pipeline(pipeline: Mapping[str, Any], name_width: int) -> Text:

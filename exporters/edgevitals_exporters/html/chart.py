@@ -42,11 +42,20 @@ class Flag(NamedTuple):
     others: int
 
 
+class Peak(NamedTuple):
+    """The slowest frame of all. As a line it is a hair wide, and often under its incident's mark."""
+
+    x: float
+    y: float
+    milliseconds: float
+
+
 class Chart(NamedTuple):
     window_s: float
     median: str
     slowest: str
     band: str
+    peak: Peak
     deadline: float | None
     levels: list[Tick]
     times: list[Tick]
@@ -60,8 +69,7 @@ def charts(overview: Mapping[str, Any]) -> dict[str, Chart]:
     history = overview["history"]
     end_s, step_s = history["end_s"], history["step_s"]
     first_s = min((points[0]["time_s"] for points in history["pipelines"].values() if points), default=end_s)
-    steps = max(_FEWEST_STEPS, math.ceil((end_s - first_s) / step_s))
-    window_s = steps * step_s
+    window_s = max(_FEWEST_STEPS * step_s, end_s - first_s)
 
     def x(time_s: float) -> float:
         return min(1.0, max(0.0, float(1 - (end_s - time_s) / window_s)))
@@ -82,11 +90,13 @@ def charts(overview: Mapping[str, Any]) -> dict[str, Chart]:
         )
         marks = list(_marks(overview["incidents"], name, end_s - window_s, x))
         marks.sort(key=lambda mark: SEVERITIES.index(mark.severity))  # the worst is drawn last, on top
+        worst = max(points, key=lambda point: point["max_ms"])
         made[name] = Chart(
             window_s=window_s,
             median=_path(median),
             slowest=_path(slowest),
             band=_path([above + below[::-1] for above, below in zip(p99, median)]),
+            peak=Peak(x(worst["time_s"] + step_s / 2), y(worst["max_ms"]), worst["max_ms"]),
             deadline=y(deadline_ms) if deadline_ms else None,
             levels=levels,
             times=times,

@@ -26,7 +26,8 @@ def test_one_frame_of_40_s_leaves_the_median_apart_from_the_deadline():
     points[300]["max_ms"] = 40_000.0
     drawn = chart(points=points)
     assert coordinates(drawn.median)[1][0] - drawn.deadline > 0.1
-    assert 0 < min(coordinates(drawn.slowest)[1]) < 0.1
+    assert 0 < drawn.peak.y < 0.1
+    assert drawn.peak.milliseconds == 40_000
     assert [level.label for level in drawn.levels] == ["10 ms", "100 ms", "1 s", "10 s"]
 
 
