@@ -20,8 +20,10 @@ preprocess = ev.stage("preprocess")(network.to_tensor)
 class Detector:
     def __init__(self, folder: Path, board: Board) -> None:
         reference = network.build(folder / "reference.onnx")
+        int8 = network.quantize(reference, folder / "int8.onnx")
+        ev.instrument()  # only now, since quantizing runs sessions of its own
         self._board = board
-        self._session = ev.wrap(_load(network.quantize(reference, folder / "int8.onnx")), reference=reference)
+        self._session = ev.wrap(_load(int8), reference=reference)
         # Wider, since one CPU is not as much slower than itself as it is than an NPU.
         self._spare = ev.wrap(_load(network.build(folder / "fp32.onnx", width=160)), expect=_NPU)
         self._pipeline = ev.pipeline("detector", model_version="v1.4.2-int8", deadline_ms=DEADLINE_MS)

@@ -13,6 +13,7 @@ import tempfile
 import threading
 import weakref
 from contextlib import contextmanager
+from time import monotonic
 from typing import Any, Iterator
 
 from edgevitals.runtimes.patching import unrecorded
@@ -26,6 +27,8 @@ _BOOKKEEPING = {
     "Squeeze", "Unsqueeze",
 }  # fmt: skip
 _LONGEST_SHAPE = 16
+_LONGEST_WAIT_S = 1
+_BETWEEN_WAITS_S = 60  # should a run hang
 _PRECISIONS = {"float": "float32", "double": "float64", "MLFloat16": "float16", "BFloat16": "bfloat16"}
 _INTEGER_INSIDE = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM", "MatMulNBits")  # though their input is float
 
@@ -42,6 +45,10 @@ class Profile:
     def __init__(self) -> None:
         self._descriptor: int | None = None
         self._twin: Any = None
+        self._text: bytes | None = None
+        self._has_run = self._is_read = False
+        self._next_wait_s = 0.0
+        self._forget_runs()
 
     @property
     def is_recording(self) -> bool:
@@ -85,23 +92,69 @@ class Profile:
             raise Unavailable("a second session did not load like the first")
         return profile
 
-    def finish(self, session: Any, feed: Any) -> list[Operator]:
-        """Call after the session's first run. `feed` is that run's inputs, or None if they are out of reach."""
-        assert self._descriptor is not None
+    @contextmanager
+    def running(self, session: Any) -> Iterator[None]:
+        self.begin_run(session)
+        succeeded = False
+        try:
+            yield
+            succeeded = True
+        finally:
+            self.end_run(succeeded=succeeded)
+
+    def begin_run(self, session: Any) -> None:
+        """Stopping the profiler under a run aborts the process, so once there is a profile, let other runs drain."""
+        if self._pid != os.getpid():
+            self._forget_runs()
+        with self._gate:
+            may_wait = self._has_run and self._twin is None and monotonic() >= self._next_wait_s
+            if may_wait and not self._gate.wait_for(lambda: self._stop(session), _LONGEST_WAIT_S):
+                self._next_wait_s = monotonic() + _BETWEEN_WAITS_S
+            self._running += 1
+
+    def end_run(self, *, succeeded: bool) -> None:
+        with self._gate:
+            self._running -= 1
+            self._has_run = self._has_run or succeeded
+            self._gate.notify_all()
+
+    def read(self, session: Any, feed: Any) -> list[Operator] | None:
+        """The operators, for one caller, and otherwise None. `feed` is a run's inputs, if they are within reach."""
+        with self._gate:
+            if self._is_read or not self._has_run or not (self._twin or self._stop(session)):
+                return None
+            self._is_read = True
         try:
             if self._twin is not None:
-                session, self._twin = self._twin, None
-                session.run(None, feed or _ones(session))
-            # Others may have written here: a session that failed to load, or a forked worker, whose part is now a hole.
-            os.ftruncate(self._descriptor, 0)
-            session._sess.end_profiling()
-            text = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0).lstrip(b"\0")
-            events, _ = json.JSONDecoder(strict=False).raw_decode(text.decode("utf-8", "replace"))
+                self._twin.run(None, feed or _ones(self._twin))
+                self._text, self._twin = self._end(self._twin), None
+            events, _ = json.JSONDecoder(strict=False).raw_decode((self._text or b"").decode("utf-8", "replace"))
         except Exception as error:
             raise Unavailable(str(error)) from error
         kernels = (event for event in events if event.get("name", "").endswith("_kernel_time"))
         nodes = {(event["name"], event["args"].get("node_index")): event for event in kernels}  # each node's last run
         return [_operator(event) for event in nodes.values()]
+
+    def _stop(self, session: Any) -> bool:
+        """Whether the session's profiler is off by now. Call with the gate held."""
+        if self._text is None and not self._running:
+            self._text = self._end(session)
+        return self._text is not None
+
+    def _end(self, session: Any) -> bytes:
+        assert self._descriptor is not None
+        try:
+            # Others may have written here: a session that failed to load, or a forked worker, whose part is now a hole.
+            if os.fstat(self._descriptor).st_size:  # not always: ext4 flushes a truncated file to disk at close
+                os.ftruncate(self._descriptor, 0)
+            session.end_profiling()
+            return os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0).lstrip(b"\0")
+        except Exception:  # `read` then finds no profile, and says so
+            return b""
+
+    def _forget_runs(self) -> None:
+        """A forked child has none of its parent's threads."""
+        self._pid, self._gate, self._running = os.getpid(), threading.Condition(), 0
 
     def _open_newest(self, folder: str) -> None:
         try:

@@ -65,8 +65,8 @@ class _Session(Model):
         self.output_names = [tensor.name for tensor in session.get_outputs()]
         self.is_quantized, self._grids = onnx_file.read(path or data, self.input_names + self.output_names)
         self.requested: list[str] = []
-        self.profiles: list[Profile] = []  # at most one; a list, so that exactly one thread pops it
-        self.has_run = self._has_failed = False
+        self.profile: Profile | None = None  # until it has been read
+        self._has_failed = False
         if self.is_quantized:
             from edgevitals.quantization.levels import Levels
 
@@ -98,20 +98,23 @@ class _Session(Model):
     def profile_twin(self, module: Any, session: Any) -> None:
         try:
             if not self.settings.allows_any_placement:
-                self.profiles = [Profile.of_twin(module, session)]
+                self.profile = Profile.of_twin(module, session)
         except Unavailable as error:
             self._warn_unprofiled(error)
 
-    def finish_profile(self, session: Any, feed: Any) -> None:
-        try:
-            profile = self.profiles.pop()
-        except IndexError:
+    def read_profile(self, profile: Profile, session: Any, feed: Any) -> None:
+        if profile is not self.profile:  # the session was rebuilt during the run
             return
         try:
-            self.note_placement(profile.finish(session, feed), session.get_providers() or ())
+            operators = profile.read(session, feed)
+            if operators is not None:
+                self.profile = None
+                self.note_placement(operators, session.get_providers() or ())
         except Unavailable as error:
+            self.profile = None
             self._warn_unprofiled(error)
         except Exception as error:
+            self.profile = None
             guard.survive(f"profiling {self.name!r}", error)
 
     def note_placement(self, operators: Sequence[placement.Operator], active: Sequence[str]) -> None:
@@ -122,21 +125,16 @@ class _Session(Model):
         self.note_operators(operators)
 
     def describe(self, names: Sequence[str] | None, feed: Any, results: Sequence[Any]) -> Sample | None:
-        try:
-            inputs, tensors = {name: _on_host(value) for name, value in feed.items()}, list(map(_on_host, results))
-        except LookupError:
-            self.stop_sampling()
+        if feed is None or not all(map(_is_on_host, [*feed.values(), *results])):
+            if self.settings.reference is not None:
+                guard.warn(f"{self.name!r} runs on bound or device buffers, which cannot be replayed; use ev.compare")
+            self.sampler = NO_SAMPLER
             return None
         outputs = [
-            Output(self.output_names.index(name), name, tensor, self._grids.get(name))
-            for name, tensor in zip(names or self.output_names, tensors)
+            Output(self.output_names.index(name), name, _viewed(result), self._grids.get(name))
+            for name, result in zip(names or self.output_names, results)
         ]
-        return Sample(inputs, outputs, len(self.output_names))
-
-    def stop_sampling(self) -> None:
-        if self.settings.reference is not None:
-            guard.warn(f"{self.name!r} runs on bound or device buffers, which cannot be replayed; use ev.compare")
-        self.sampler = NO_SAMPLER
+        return Sample({name: _viewed(value) for name, value in feed.items()}, outputs, len(self.output_names))
 
     def _warn_unprofiled(self, error: Unavailable) -> None:
         guard.warn(
@@ -150,8 +148,8 @@ def _patch_runs(module: Any) -> None:
     session = module.InferenceSession
     patch(session, "run", _running)
     patch(session, "run_with_ort_values", _running)
-    patch(session, "run_with_iobinding", _running_bound)
-    patch(session, "run_with_ortvaluevector", _running_bound)
+    patch(session, "run_with_iobinding", functools.partial(_running, has_feed=False))
+    patch(session, "run_with_ortvaluevector", functools.partial(_running, has_feed=False))
     patch(session, "run_async", _running_async)
     patch(session, "set_providers", functools.partial(_rebuilding, module))
 
@@ -194,7 +192,7 @@ def _adopt(module: Any, session: Any, profile: Profile, options: Any, requested:
 
 
 def _keep_profile(model: _Session, session: Any, profile: Profile, options: Any) -> None:
-    model.profiles, model.has_run = [profile], False
+    model.profile = profile
     shown = session.get_session_options()  # a copy, made while the options were ours
     shown.enable_profiling, shown.profile_file_prefix = False, options.profile_file_prefix
 
@@ -207,19 +205,19 @@ def _rebuilding(module: Any, original: Method) -> Method:
         if model is None:
             return original(self, providers, *args, **kwargs)
         handling = sys.exc_info()[1]
-        before, profile = list(self.get_providers() or ()), Profile()
+        cause = handling if type(handling).__name__ == "EPFail" else None
+        before, profile, model.profile = list(self.get_providers() or ()), Profile(), None
         initial = getattr(self, "_sess_options_initial", None)
         self._sess_options_initial = options = initial or module.SessionOptions()
         try:
-            with profile.recording(options):
+            # After a failure, runs are under way that no profile knows of, so none could be stopped safely.
+            with profile.recording(options) if cause is None else nullcontext():
                 result = original(self, providers, *args, **kwargs)
         finally:
             self._sess_options_initial = initial
         try:
-            model.profiles = []
             if profile.is_recording:
                 _keep_profile(model, self, profile, options)
-            cause = handling if type(handling).__name__ == "EPFail" else None
             model.rebuilt(before, self.get_providers(), providers, cause)
         except Exception as error:
             guard.survive(f"following the providers of {model.name!r}", error)
@@ -228,15 +226,18 @@ def _rebuilding(module: Any, original: Method) -> Method:
     return set_providers
 
 
-def _running(original: Method) -> Method:
+def _running(original: Method, *, has_feed: bool = True) -> Method:
     enter = core.enter
 
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
         model = self._edgevitals
-        if model is None or (unrecorded_threads and get_ident() in unrecorded_threads):
+        if model is None:
             return original(self, *args, **kwargs)
-        if model.profiles:
-            return _profiled(original, self, args, kwargs, has_feed=True)
+        profile = model.profile
+        if profile is not None:
+            return first_run(profile, self, args, kwargs)
+        if unrecorded_threads and get_ident() in unrecorded_threads:
+            return original(self, *args, **kwargs)
         span = enter(model.run)
         try:
             results = original(self, *args, **kwargs)
@@ -244,49 +245,37 @@ def _running(original: Method) -> Method:
             model.leave(span, error)
             raise
         if model.leave(span):
-            model.sample(span, model.describe, *_names_and_feed(*args, **kwargs), results)
+            model.sample(span, model.describe, *names_and_feed(args, kwargs), results)
         return results
 
-    return run
-
-
-def _running_bound(original: Method) -> Method:
-    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        model = self._edgevitals
-        if model is None or get_ident() in unrecorded_threads:
-            return original(self, *args, **kwargs)
-        if model.profiles:
-            return _profiled(original, self, args, kwargs, has_feed=False)
-        span = core.enter(model.run)
-        try:
-            results = original(self, *args, **kwargs)
-        except BaseException as error:
-            model.leave(span, error)
-            raise
-        if model.leave(span):
-            model.stop_sampling()
+    def first_run(profile: Profile, session: Any, args: Any, kwargs: Any) -> Any:
+        """The profile is read inside the frame, which it may mark, but outside the run's own span."""
+        model = session._edgevitals
+        if get_ident() in unrecorded_threads:
+            with profile.running(session):
+                results = original(session, *args, **kwargs)
+            model.read_profile(profile, session, names_and_feed(args, kwargs)[1])
+            return results
+        with model.home if core.innermost() is None else nullcontext():
+            with profile.running(session):
+                span = enter(model.run)
+                try:
+                    results = original(session, *args, **kwargs)
+                except BaseException as error:
+                    model.leave(span, error)
+                    raise
+                is_due = model.leave(span)
+            names, feed = names_and_feed(args, kwargs)
+            model.read_profile(profile, session, feed)
+            model.publish(span)
+        if is_due:
+            model.sample(span, model.describe, names, feed, results)
         return results
 
+    def names_and_feed(args: Any, kwargs: Any) -> tuple[Any, Any]:
+        return _names_and_feed(*args, **kwargs) if has_feed else (None, None)
+
     return run
-
-
-def _profiled(original: Method, session: Any, args: Any, kwargs: Any, *, has_feed: bool) -> Any:
-    """A first run. The profile is read inside the frame, which it may mark, but outside the run's own span."""
-    model = session._edgevitals
-    with model.home if core.innermost() is None else nullcontext():
-        span = core.enter(model.run)
-        try:
-            results = original(session, *args, **kwargs)
-        except BaseException as error:
-            model.leave(span, error)
-            raise
-        is_due = model.leave(span)
-        names, feed = _names_and_feed(*args, **kwargs) if has_feed else (None, None)
-        model.finish_profile(session, feed)
-        model.publish(span)
-    if is_due and has_feed:
-        model.sample(span, model.describe, names, feed, results)
-    return results
 
 
 def _running_async(original: Method) -> Method:
@@ -296,21 +285,30 @@ def _running_async(original: Method) -> Method:
         model = self._edgevitals
         if model is None or get_ident() in unrecorded_threads:
             return original(self, output_names, input_feed, callback, *args, **kwargs)
-        # Here and not in the callback, which must not hold the session: its own thread cannot destroy it.
-        if model.profiles and model.has_run:
-            model.finish_profile(self, input_feed)
+        profile = model.profile
+        if profile is not None:
+            profile.begin_run(self)
+            # An earlier run's. The callback must not hold the session, whose own thread cannot destroy it.
+            model.read_profile(profile, self, input_feed)
         span = contextvars.copy_context().run(core.enter, model.run, True)  # so that it never becomes current here
 
+        def end(error: BaseException | None) -> bool:
+            nonlocal profile
+            if profile is not None:
+                profile.end_run(succeeded=error is None)
+            # Freed now. After the callback, a finalizer here would deadlock with a program that frees the session.
+            profile = None
+            return bool(model.leave(span, error))
+
         def done(results: Any, user_data: object, error: str) -> object:
-            model.has_run = model.has_run or not error
-            if model.leave(span, RuntimeError(error) if error else None) and not error:
+            if end(RuntimeError(error) if error else None) and not error:
                 model.sample(span, model.describe, output_names, input_feed, results)
             return callback(results, user_data, error)
 
         try:
             return original(self, output_names, input_feed, done, *args, **kwargs)
         except BaseException as error:
-            model.leave(span, error)
+            end(error)
             raise
 
     return run_async
@@ -320,12 +318,13 @@ def _names_and_feed(output_names: Any, input_feed: Any = None, *_: Any, **others
     return output_names, others.get("input_dict_ort_values", input_feed)
 
 
-def _on_host(value: Any) -> Any:
-    if not hasattr(value, "device_name"):
-        return value
-    if value.device_name() != "cpu" or not value.is_tensor():
-        raise LookupError("an OrtValue that numpy cannot view")
-    return value.numpy()
+def _is_on_host(value: Any) -> bool:
+    return not hasattr(value, "device_name") or (value.is_tensor() and value.device_name() == "cpu")
+
+
+def _viewed(value: Any) -> Any:
+    """An OrtValue as a numpy array, and anything else as it is."""
+    return value.numpy() if hasattr(value, "device_name") else value
 
 
 def _names(providers: Any) -> list[str]:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from tests.instrumentation.runtimes.recording import wait_for
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.onnx
 EDGEVITALS = [sys.executable, "-m", "edgevitals_agent"]

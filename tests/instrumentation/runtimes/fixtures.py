@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,8 +19,17 @@ STAND_INS = Path(__file__).parent / "stand_ins"
 IMPORT_PATH = os.pathsep.join(str(ROOT / folder) for folder in ("instrumentation", "exporters", "agent", "."))
 
 
+def finish_replays():
+    """A sample that an earlier test left under way would land in this test's recording."""
+    replay, finished = sys.modules.get("edgevitals.quantization.replay"), threading.Event()
+    if replay is not None:
+        replay._worker.submit(finished.set)
+        assert finished.wait(60)
+
+
 @pytest.fixture
 def recording():
+    finish_replays()
     gc.collect()  # an earlier test's traceback may still hold its session, and so its standing fallback
     guard._warned.clear()
     recording = Recording()
@@ -29,6 +39,7 @@ def recording():
 
 @pytest.fixture
 def warnings_logged(caplog):
+    finish_replays()
     guard._warned.clear()
     return lambda: [record.getMessage() for record in caplog.records if record.name == "edgevitals"]
 

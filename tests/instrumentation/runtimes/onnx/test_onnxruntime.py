@@ -199,12 +199,13 @@ def test_a_provider_that_fails_in_a_run_is_caught_although_the_run_succeeds(reco
     assert (fallback.reason, fallback.frame) == ("provider_failed", recording.frames()[1].frame)
     assert fallback.detail == f"{SECOND_PROVIDER} failed in a run, so it now runs on {CPU}: the device is gone"
     assert [stage.fallen_back for stage in recording.stages()] == [False, True, True, True]
-    assert {provider for _, provider, _ in recording.operators("plain")} == {CPU}
+    assert recording.operators("plain") == {}
 
     session.set_providers([SECOND_PROVIDER, CPU])
     session.run(None, FEED)
     assert recording.standing("plain") == []
     assert not recording.stages()[-1].fallen_back
+    assert recording.operators("plain")
 
 
 def test_changing_providers_on_purpose_is_no_fallback(recording, plain):
@@ -301,6 +302,34 @@ def test_instrument_profiles_the_session_itself_and_leaves_no_trace(program, car
     assert result.ring.reasons() == ["float_execution"]
     assert "edgevitals" not in result.stderr
     assert not [*tmp_path.glob("tmp/edgevitals*"), *tmp_path.rglob("*.json")]
+
+
+def test_threads_may_share_options_and_make_a_sessions_first_runs_together(program, careless):
+    source = f"""{INSTRUMENTED}
+    from concurrent.futures import ThreadPoolExecutor
+    sys.setswitchinterval(1e-5)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    with ThreadPoolExecutor(6) as pool:
+        for session in pool.map(lambda _: onnxruntime.InferenceSession(sys.argv[1], options, ["{CPU}"]), range(60)):
+            list(pool.map(lambda _: session.run(None, feed), range(12)))
+            session.run(None, feed)
+            assert session.end_profiling() == ""
+    assert not options.enable_profiling
+    """
+    assert program(source, careless).ring.reasons() == ["float_execution"] * 60
+
+
+def test_a_session_that_only_serves_as_a_reference_stops_profiling_too(program, plain):
+    source = f"""{INSTRUMENTED}
+    import queue
+    session, fp32 = (onnxruntime.InferenceSession(sys.argv[1], providers=["{CPU}"]) for _ in range(2))
+    replayed = queue.Queue()
+    ev.wrap(session, reference=lambda feed: replayed.put(fp32.run(None, feed)) or feed["x"]).run(None, feed)
+    replayed.get(timeout=30)
+    assert fp32.end_profiling() == ""
+    """
+    assert len(program(source, plain).ring.frames()) == 1
 
 
 @pytest.mark.parametrize("how", ["ev.instrument()", "pass"])
