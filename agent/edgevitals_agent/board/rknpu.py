@@ -9,6 +9,7 @@ from edgevitals_agent.board.readings import Reading
 from edgevitals_agent.board.tree import Tree
 
 _PROC, _DEBUGFS = "proc/rknpu/load", "sys/kernel/debug/rknpu/load"
+_FIX = "mount debugfs and restart the agent, or in a container bind /sys/kernel/debug/rknpu read-only"
 _LOAD = re.compile(r"(?:Core(\d+):|load:) *(-?\d*)%")  # the driver's "%2.d" may print zero as no digits
 
 
@@ -19,7 +20,7 @@ def read(tree: Tree, now_ns: int) -> Reading:
     text = tree.text(path, expected=present)
     if text is None:
         if present:
-            tree.report(path, "is missing", "mount debugfs, or in a container bind /sys/kernel/debug/rknpu read-only")
+            tree.report(path, "is missing", _FIX)
         return reading
     loads = _LOAD.findall(text)
     if not loads:

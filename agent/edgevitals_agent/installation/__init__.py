@@ -1,0 +1,1 @@
+"""Puts the systemd service in place, and takes it away."""

@@ -1,0 +1,1 @@
+"""The files that `edgevitals install` fills in and puts in place."""

@@ -1,0 +1,38 @@
+"""The unit files under systemd's own offline checks. tests/system runs them for real."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from edgevitals_agent.installation import unit
+from edgevitals_agent.installation.interpreter import Interpreter
+from tests.support.waiting import require
+
+pytestmark = pytest.mark.system
+
+
+@pytest.fixture(params=[True, False], ids=["debugfs", "no debugfs"])
+def service(request, tmp_path):
+    python = tmp_path / "my 100% é env/python"
+    python.parent.mkdir()
+    python.symlink_to(sys.executable)
+    interpreter = Interpreter(python, (Path("/home/me/my 100% é env"),))
+    (tmp_path / "run-edgevitals.mount").write_text(unit.shipped("run-edgevitals.mount"))
+    (tmp_path / "edgevitals.service").write_text(unit.render(interpreter, has_debugfs=request.param))
+    return tmp_path / "edgevitals.service"
+
+
+def analyze(*arguments):
+    return subprocess.run([require("systemd-analyze"), *arguments], capture_output=True, text=True)
+
+
+def test_systemd_accepts_every_line(service):
+    result = analyze("verify", "--recursive-errors=no", service, service.with_name("run-edgevitals.mount"))
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_exposure_is_at_most_3(service):
+    result = analyze("security", "--offline=true", "--threshold=30", service)
+    assert result.returncode == 0, result.stdout + result.stderr
