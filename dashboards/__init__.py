@@ -1,0 +1,1 @@
+"""The server side of a fleet, which `edgevitals dashboards` writes out."""

@@ -1,0 +1,164 @@
+"""How a pipeline is doing, on one device or across many."""
+
+from __future__ import annotations
+
+from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
+
+from edgevitals_dashboards.generator.page import devices_variable, fault_annotations, link, page, variable
+from edgevitals_dashboards.generator.panels import Column, density, graph, listing
+from edgevitals_dashboards.generator.promql import DEVICES, FRAME_LATENCY, PIPELINES
+
+_STAGE_LATENCY = "edge_model_inference_latency_seconds"
+_MAE = "edge_model_quant_mae"
+_OUTPUT = "pipeline, model, output"
+_OUTPUT_LEGEND = "{{pipeline}} {{model}} {{output}}"
+
+
+def build() -> Dashboard:
+    dashboard = (
+        page("pipeline", "Latency, fallbacks and accuracy of each pipeline, and why its slow frames were slow.")
+        .with_variable(devices_variable())
+        .with_variable(variable("pipeline", "Pipeline", DEVICES.series("edge_model_frames_in_flight")))
+    )
+    for annotation in fault_annotations(DEVICES):
+        dashboard.annotation(annotation)
+    for add_row in (_pace, _time_spent, _accuracy, _comparisons):
+        add_row(dashboard)
+    return dashboard
+
+
+def _pace(dashboard: Dashboard) -> None:
+    latency = {
+        "{{pipeline}} p50": PIPELINES.quantile(0.5, FRAME_LATENCY, "pipeline"),
+        "{{pipeline}} p99": PIPELINES.quantile(0.99, FRAME_LATENCY, "pipeline"),
+    }
+    outcomes = {"{{pipeline}} {{outcome}}": PIPELINES.rate("edge_model_frames_total", "pipeline, outcome")}
+    misses = {"{{pipeline}}": PIPELINES.miss_ratio("pipeline")}
+    dots = "Each dot is a frame that was kept: click it to open its trace."
+    dashboard.with_row(Row("Pace"))
+    dashboard.with_panel(graph("Frame rate", "Frames a second, by how they ended.", "suffix: fps", outcomes, width=6))
+    dashboard.with_panel(graph("Latency", dots, "s", latency, exemplars="{{pipeline}} p99"))
+    dashboard.with_panel(graph("Deadline misses", "Frames that ran past deadline_ms.", "percentunit", misses, width=6))
+
+
+def _time_spent(dashboard: Dashboard) -> None:
+    stage_time = PIPELINES.rate(f"{_STAGE_LATENCY}_sum", "pipeline, stage")
+    per_frame = f"{stage_time} / on (pipeline) group_left () ({PIPELINES.frame_rate('pipeline')} > 0)"
+    # One second is le="1.0" when scraped and le="1" when pushed, which would make two rows of the heatmap.
+    rates = f"rate({PIPELINES.series(f'{FRAME_LATENCY}_bucket')}[$__rate_interval])"
+    buckets = f'sum by (le) (label_replace({rates}, "le", "$1", "le", "(.+)[.]0"))'
+    stage = "{{pipeline}} {{stage}}"
+    dashboard.with_row(Row("Where the time goes"))
+    for panel in (
+        graph(
+            "Time per frame, by stage",
+            "Repeats of a stage are summed. A nested stage is also part of its parent, so the stack can overshoot.",
+            "s",
+            {stage: per_frame},
+            stacked=True,
+        ),
+        density("Latency heatmap", "Every frame. Two bands mean two modes, which percentiles hide.", buckets),
+        graph(
+            "Stage p99",
+            "The stage that moves with the frame's p99 is the one to look at.",
+            "s",
+            {stage: PIPELINES.quantile(0.99, _STAGE_LATENCY, "pipeline, stage")},
+            exemplars=stage,
+        ),
+        graph(
+            "Slow frames by cause",
+            "The root cause that the agent found for each slow frame.",
+            "suffix: /min",
+            {"{{cause}}": f"60 * {PIPELINES.rate('edge_model_slow_frames_total', 'cause')}"},
+            stacked=True,
+        ),
+    ):
+        dashboard.with_panel(panel)
+
+
+def _accuracy(dashboard: Dashboard) -> None:
+    fallback = "{{model}} {{reason}}"
+
+    def lowest(metric: str) -> str:
+        return f"min by ({_OUTPUT}) ({PIPELINES.series(metric)})"
+
+    def devices_with(metric: str, by: str) -> str:
+        return f"sum by ({by}) (max by (instance, {by}) ({PIPELINES.series(metric)}))"
+
+    dashboard.with_row(Row("Fallbacks and quantization"))
+    for panel in (
+        graph(
+            "Devices fallen back",
+            "Devices on which a model stays off its accelerator, or in float.",
+            "none",
+            {fallback: devices_with("edge_model_fallback_active", "model, reason")},
+        ),
+        graph(
+            "Fallback events",
+            "Fallbacks as they are reported.",
+            "suffix: /min",
+            {fallback: f"60 * {PIPELINES.rate('edge_model_quant_fallback_total', 'model, reason')}"},
+        ),
+        graph(
+            "Quantization error",
+            "Mean absolute error of each output against its reference, in the output's own units.",
+            "none",
+            {_OUTPUT_LEGEND: PIPELINES.mean(_MAE, _OUTPUT)},
+            width=8,
+        ),
+        graph(
+            "Signal to noise",
+            "On the worst device. One channel can be lost, such as the class scores, while the whole looks well.",
+            "dB",
+            {
+                _OUTPUT_LEGEND: lowest("edge_model_quant_sqnr_decibels"),
+                f"{_OUTPUT_LEGEND}, worst channel": lowest("edge_model_quant_worst_channel_sqnr_decibels"),
+            },
+            width=8,
+            from_zero=False,
+        ),
+        graph(
+            "Devices drifted",
+            "Devices on which an output is worse than its own baseline.",
+            "none",
+            {_OUTPUT_LEGEND: devices_with("edge_model_quant_drift", _OUTPUT)},
+            width=8,
+        ),
+    ):
+        dashboard.with_panel(panel)
+
+
+def _comparisons(dashboard: Dashboard) -> None:
+    def columns(by: str) -> list[Column]:
+        return [
+            Column("p99", PIPELINES.quantile(0.99, FRAME_LATENCY, by), "s"),
+            Column("p50", PIPELINES.quantile(0.5, FRAME_LATENCY, by), "s"),
+            Column("Deadline misses", PIPELINES.miss_ratio(by), "percentunit", 0.05),
+            Column("Rate", PIPELINES.frame_rate(by), "suffix: fps"),
+        ]
+
+    version = "pipeline, model_version"
+    dashboard.with_row(Row("Versions and devices"))
+    for panel in (
+        listing(
+            "Model versions side by side",
+            "The versions that run now, as in a staged rollout.",
+            {"pipeline": "Pipeline", "model_version": "Version"},
+            [*columns(version), Column("Quantization error", PIPELINES.mean(_MAE, version))],
+            width=12,
+        ),
+        graph(
+            "p99 by model version",
+            "Before and after an upgrade.",
+            "s",
+            {"{{pipeline}} {{model_version}}": PIPELINES.quantile(0.99, FRAME_LATENCY, version)},
+        ),
+        listing(
+            "Devices, slowest first",
+            "Click a device to see its heat, clocks and power beside its latency.",
+            {"instance": "Device", "pipeline": "Pipeline"},
+            columns("instance, pipeline"),
+            links={"instance": [link("Device", "device", instance="instance")]},
+        ),
+    ):
+        dashboard.with_panel(panel)

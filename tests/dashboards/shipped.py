@@ -1,0 +1,21 @@
+"""The committed dashboards."""
+
+import json
+from pathlib import Path
+
+SERVER = Path(__file__).parents[2] / "dashboards/server"
+DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(SERVER.glob("grafana/dashboards/*.json"))}
+
+
+def panels(dashboard):
+    return [panel for panel in dashboard["panels"] if panel["type"] != "row"]
+
+
+def panel_named(name, title):
+    (panel,) = [panel for panel in panels(DASHBOARDS[name]) if panel["title"] == title]
+    return panel
+
+
+def expressions(dashboard):
+    annotations = dashboard["annotations"].get("list", [])
+    return [query["expr"] for query in annotations + [t for panel in panels(dashboard) for t in panel["targets"]]]

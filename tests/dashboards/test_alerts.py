@@ -1,0 +1,151 @@
+"""The rules under `promtool test rules`. A case gives series, a sample a minute, and every alert they raise."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from tests.dashboards.shipped import SERVER
+from tests.support.waiting import require
+
+RULES_FILE = SERVER / "prometheus/alerts.yml"
+RULES = {rule["alert"]: rule for group in yaml.safe_load(RULES_FILE.read_text())["groups"] for rule in group["rules"]}
+
+# Each case is judged at minute 60, which is 3600 on the server's clock.
+ON, OFF, RUNNING = "1x60", "0x60", "0+600x60"
+INFO = {"edge_agent_info{}": ON}
+UNTIL_30, FROM_30, STOPPED_AT_30 = "0+600x30 stale", "_x30 0+600x30", "0+600x30 18000x30"
+BRIEFLY = "0x57 1x2"
+FAULT = 'component="npu", severity="error", injected="false"'
+
+
+def frames(values, pipeline="detector", source="", version="v1", outcome="ok"):
+    where = f'pipeline="{pipeline}"' + (f', source="{source}"' if source else "")
+    return {
+        f'edge_model_frames_total{{{where}, model_version="{version}", outcome="{outcome}"}}': values,
+        f"edge_model_last_frame_timestamp_seconds{{{where}}}": values,
+    }
+
+
+def deadlines(counts, misses, version="v1"):
+    labels = f'{{pipeline="detector", model_version="{version}"}}'
+    return {
+        f"edge_model_frame_latency_seconds_count{labels}": counts,
+        f"edge_model_deadline_misses_total{labels}": misses,
+    }
+
+
+def fault(labels, timestamps, counts):
+    return {
+        f"edge_hardware_last_fault_timestamp_seconds{{{labels}}}": timestamps,
+        f'edge_hardware_faults_total{{{labels}, kind="job_timeout"}}': counts,
+    }
+
+
+FIRING = {
+    "a tenth of frames late": ("EdgeDeadlineMisses", deadlines(RUNNING, "0+60x60")),
+    "late across an upgrade": (
+        "EdgeDeadlineMisses",
+        {**deadlines("0+600x55 stale", "0+60x55 stale"), **deadlines("_x55 0+600x5", "_x55 0+60x5", "v2")},
+    ),
+    "a standing fallback": ("EdgeFallback", {'edge_model_fallback_active{model="yolo"}': ON}),
+    "a fallback on every frame": ("EdgeFallback", {'edge_model_quant_fallback_total{model="yolo"}': RUNNING}),
+    "lasting drift": ("EdgeQuantDrift", {'edge_model_quant_drift{output="0"}': ON}),
+    "a stuck frame": ("EdgeFrameHung", {'edge_model_hung_frames{pipeline="detector"}': ON}),
+    "the only pipeline stops": ("EdgeDeviceIdle EdgePipelineQuiet", {**INFO, **frames(STOPPED_AT_30)}),
+    "no pipeline starts after a reboot": ("EdgeDeviceIdle EdgePipelineQuiet", {**INFO, **frames(UNTIL_30)}),
+    "every frame fails": ("EdgeDeviceIdle EdgePipelineQuiet", {**INFO, **frames(RUNNING, outcome="error")}),
+    "an upgrade renames the pipeline": ("EdgePipelineQuiet", {**INFO, **frames(UNTIL_30), **frames(FROM_30, "new")}),
+    "one camera of two stops": (
+        "EdgeCameraQuiet",
+        {**INFO, **frames(RUNNING, source="cam0"), **frames(STOPPED_AT_30, source="cam1")},
+    ),
+    "a fault before the first scrape": ("EdgeHardwareFault", fault(FAULT, "_x55 3290x5", "_x55 1x5")),
+    "a fault on a board in 1970": ("EdgeHardwareFault", fault(FAULT, "0x54 20x5", "0x54 1x5")),
+    "throttled on and off": ("EdgeThrottled", {'edge_device_throttled{reason="thermal"}': "0 1 " * 31}),
+    "a scraped device goes away": ("EdgeDeviceSilent", {"edge_agent_info{}": "1x30 stale", **frames(UNTIL_30)}),
+    "a pushing device goes away": ("EdgeDeviceSilent", {"edge_agent_info{}": "1x30", **frames("0+600x30")}),
+    "a ring overruns": ("EdgeRecordsLost", {"edge_agent_records_lost_total{}": "0x54 9x5"}),
+    "a growing backlog": ("EdgeExportBacklog", {"edge_agent_export_backlog{}": "0+6x60"}),
+    "no kernel log": ("EdgeKernelLogUnread", {"edge_agent_kernel_log_up{}": OFF}),
+}
+QUIET = {
+    "one frame in a hundred late": ("EdgeDeadlineMisses", deadlines(RUNNING, "0+6x60")),
+    "a new version warms up": (
+        "EdgeDeadlineMisses",
+        {**deadlines("0+600x52 stale", "0x52 stale"), **deadlines("_x52 0+600x8", "_x52 0 600x7", "v2")},
+    ),
+    "one fallback event": (
+        "EdgeFallback",
+        {"edge_model_quant_fallback_total{}": "0x56 1x3", "edge_model_fallback_active{}": OFF},
+    ),
+    "passing drift": ("EdgeQuantDrift", {"edge_model_quant_drift{}": BRIEFLY}),
+    "a frame that moves again": ("EdgeFrameHung", {"edge_model_hung_frames{}": "0x58 1 1"}),
+    "a model upgrade with a restart": (
+        "EdgeDeviceIdle EdgePipelineQuiet",
+        {**INFO, **frames("0+600x48 stale"), **frames("_x56 0+600x4", version="v2")},
+    ),
+    "a model upgrade long ago": (
+        "EdgePipelineQuiet EdgeCameraQuiet",
+        {**INFO, **frames(STOPPED_AT_30, source="cam0"), **frames(FROM_30, source="cam0", version="v2")},
+    ),
+    "a device that never had a pipeline": ("EdgeDeviceIdle", INFO),
+    "a drill": ("EdgeHardwareFault", fault(FAULT.replace("false", "true"), "0x54 3290x5", "0x54 1x5")),
+    "a kernel warning": ("EdgeHardwareFault", fault(FAULT.replace("error", "warning"), "0x54 3290x5", "0x54 1x5")),
+    "an old fault": ("EdgeHardwareFault", fault(FAULT, "0x9 600x50", "0x9 1x50")),
+    "an old fault on a board in the future": ("EdgeHardwareFault", fault(FAULT, "0x9 99999x50", "0x9 1x50")),
+    "a moment of throttling": ("EdgeThrottled", {"edge_device_throttled{}": BRIEFLY}),
+    "a reboot": ("EdgeDeviceSilent", {"edge_agent_info{}": "1x54 stale"}),
+    "an agent upgrade": (
+        "EdgeDeviceSilent",
+        {'edge_agent_info{version="1"}': "1x30 stale", 'edge_agent_info{version="2"}': "_x30 1x30"},
+    ),
+    "an old loss, then a restart": ("EdgeRecordsLost", {"edge_agent_records_lost_total{}": "9x54 0x5"}),
+    "a short outage": ("EdgeExportBacklog", {"edge_agent_export_backlog{}": "0x49 500x10"}),
+    "a kernel log that is read": ("EdgeKernelLogUnread", {"edge_agent_kernel_log_up{}": ON}),
+}
+
+
+def assert_fires(names, series, folder):
+    inputs = [
+        {"series": name.replace("{", '{job="edgevitals", instance="a", ').replace(", }", "}"), "values": values}
+        for name, values in series.items()
+    ]
+    samples = [{"labels": f'{{alertname="{name}", instance="a"}}', "value": 1} for name in names]
+    firing = {"expr": 'count by (alertname, instance) (ALERTS{alertstate="firing"})', "eval_time": "60m"}
+    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": [{**firing, "exp_samples": samples}]}
+    (folder / "case.yml").write_text(json.dumps({"rule_files": [str(RULES_FILE)], "tests": [case]}))
+    result = subprocess.run([require("promtool"), "test", "rules", folder / "case.yml"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(("names", "series"), FIRING.values(), ids=list(FIRING))
+def test_just_these_alerts_fire(names, series, tmp_path):
+    assert_fires(names.split(), series, tmp_path)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("series", [series for _, series in QUIET.values()], ids=list(QUIET))
+def test_no_alert_fires(series, tmp_path):
+    assert_fires([], series, tmp_path)
+
+
+@pytest.mark.parametrize("cases", [FIRING, QUIET], ids=["firing", "quiet"])
+def test_each_alert_has_a_case(cases):
+    assert {name for names, _ in cases.values() for name in names.split()} == set(RULES)
+
+
+def test_each_alert_has_a_runbook_entry_a_severity_and_its_annotations():
+    assert sorted(re.findall(r"^## (\w+)", (SERVER / "runbook.md").read_text(), re.MULTILINE)) == sorted(RULES)
+    for rule in RULES.values():
+        assert rule["labels"]["severity"] in ("critical", "warning")
+        assert set(rule["annotations"]) == {"summary", "description"}
+        for label in re.findall(r"\$labels\.(\w+)", rule["annotations"]["description"]):
+            assert label in re.search(r"by \(([^)]*)\)", rule["expr"])[1].split(", ")
+
+
+def test_a_renamed_pipeline_pages_nobody():
+    assert RULES[FIRING["an upgrade renames the pipeline"][0]]["labels"]["severity"] == "warning"
