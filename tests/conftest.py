@@ -15,7 +15,9 @@ pytest.register_assert_rewrite("tests.support")
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 from tests.support.agent import Agent  # noqa: E402
+from tests.support.bench import Bench  # noqa: E402
 from tests.support.collector import Collector  # noqa: E402
+from tests.support.recording import Recording  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -72,3 +74,18 @@ def collector():
     collector = Collector()
     yield collector
     collector.stop()
+
+
+@pytest.fixture
+def bench(tmp_path):
+    bench = Bench(tmp_path)
+    yield bench
+    bench.close()
+
+
+@pytest.fixture
+def own_recording():
+    recording = Recording()
+    recording.frames()
+    yield recording
+    recording.rings.close()

@@ -62,7 +62,7 @@ def stage(name, median_ms, **fields):
 
 def steady(steps):
     timings = {"frames": 150, "p50_ms": 8.0, "p99_ms": 11.0, "max_ms": 12.0}
-    return [{"time_s": NOW_S - 5 * left, **timings} for left in range(steps, 0, -1)]
+    return [{"time_s": NOW_S - 5 * left, "max_time_s": NOW_S - 5 * left + 1, **timings} for left in range(steps, 0, -1)]
 
 
 def incident(number=1, ago_s=5, **fields):

@@ -33,7 +33,7 @@ def test_one_frame_of_40_s_leaves_the_median_apart_from_the_deadline():
 
 @pytest.mark.parametrize("milliseconds", [0.0, 0.04, 8.0, 9e6])
 def test_a_flat_line_with_no_deadline_still_has_a_scale(milliseconds):
-    points = [{"time_s": NOW_S - 1, "p50_ms": milliseconds, "p99_ms": milliseconds, "max_ms": milliseconds}]
+    points = [{**steady(1)[0], "p50_ms": milliseconds, "p99_ms": milliseconds, "max_ms": milliseconds}]
     drawn = charts(overview(pipeline(deadline_ms=None), points=points))["detector"]
     assert drawn.deadline is None
     assert len(drawn.levels) >= 2

@@ -1,0 +1,180 @@
+"""Each cause, and the look-alike that must not be taken for it. benchmarks/diagnosis_drill.py plants real ones."""
+
+import pytest
+
+from edgevitals.ring import layout
+from edgevitals_exporters import catalogue
+from tests.support.rings import MS
+
+TIMEOUT = "RKNPU: job timeout, flags: 0x0:"
+
+
+@pytest.fixture
+def pipeline(bench):
+    pipeline = bench.ring.pipeline()
+    bench.frames(pipeline, 40, pre=4, run=6)
+    return pipeline
+
+
+def slow_frame(bench, pipeline, evidence=lambda frame, start_ns: None, run_ms=100):
+    start_ns = bench.now
+    frame = bench.ring.frame(pipeline, start_ns, pre=4, run=run_ms)
+    evidence(frame, start_ns)
+    bench.clock.at_ns += (4 + run_ms) * MS
+    bench.run()
+    return frame
+
+
+def usage(bench, pipeline, cpu_ms=10, system_ms=0, waited_ms=0, minor=0, major=0):
+    def write(frame, start_ns):
+        words = (cpu_ms * 1000 | system_ms * 1000 << 32, waited_ms * MS, minor | major << 32, start_ns, 104 * MS)
+        bench.ring.put(layout.tag(layout.USAGE, 0, pipeline), frame, *words)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("used", "causes"),
+    [
+        ({}, ["unexplained"]),
+        ({"cpu_ms": 104}, ["unexplained"]),
+        ({"waited_ms": 92}, ["cpu_contention"]),
+        ({"waited_ms": 10}, ["unexplained"]),
+        ({"cpu_ms": 100, "system_ms": 80, "minor": 40_000}, ["memory_pressure"]),
+        ({"cpu_ms": 100, "system_ms": 80, "minor": 20}, ["unexplained"]),
+        ({"major": 200}, ["memory_pressure"]),
+        ({"major": 1}, ["unexplained"]),
+    ],
+)
+def test_a_threads_counters_must_account_for_a_fair_part(bench, pipeline, used, causes):
+    assert bench.causes(slow_frame(bench, pipeline, usage(bench, pipeline, **used))) == causes
+    assert bench.metric(catalogue.SLOW_FRAMES, cause=causes[0]) == bench.metric(catalogue.SLOW_FRAMES) == 1
+
+
+def test_the_evidence_is_measured(bench, pipeline):
+    (cause,) = bench.trace(slow_frame(bench, pipeline, usage(bench, pipeline, waited_ms=92))).causes
+    assert cause.evidence == "waited 92 ms for a CPU; run took 100 ms and usually takes 6 ms"
+
+
+def test_a_wait_for_a_cpu_that_is_usual_explains_nothing(bench, pipeline):
+    def long_reading(frame, start_ns):
+        bench.ring.put(layout.tag(layout.USAGE, 0, pipeline), 0, 0, 50 * MS, 0, start_ns - 200 * MS, 100 * MS)
+        bench.ring.put(layout.tag(layout.USAGE, 0, pipeline), frame, 0, 50 * MS, 0, start_ns - 90 * MS, 194 * MS)
+
+    assert bench.causes(slow_frame(bench, pipeline, long_reading)) == ["unexplained"]
+
+
+def test_a_wait_for_a_cpu_before_the_frame_began_explains_nothing(bench, pipeline):
+    def early_reading(frame, start_ns):
+        bench.ring.put(layout.tag(layout.USAGE, 0, pipeline), frame, 0, 60 * MS, 0, start_ns - 90 * MS, 194 * MS)
+
+    bench.clock.at_ns += 60 * MS
+    assert bench.causes(slow_frame(bench, pipeline, early_reading)) == ["unexplained"]
+
+
+@pytest.mark.parametrize(("offset_ms", "causes"), [(10, ["gc_pause"]), (-85, ["unexplained"])])
+def test_a_collection_counts_where_it_overlaps_the_slow_stage(bench, pipeline, offset_ms, causes):
+    def collect(frame, start_ns):
+        bench.ring.put(layout.tag(layout.COLLECTION), 0, 2, 0, 0, start_ns + offset_ms * MS, 90 * MS)
+
+    assert bench.causes(slow_frame(bench, pipeline, collect)) == causes
+
+
+@pytest.mark.parametrize(
+    ("line", "at_ms", "causes"),
+    [
+        (TIMEOUT, 90, ["hardware_fault"]),
+        (TIMEOUT, 1, ["unexplained"]),
+        ("usb 2-1: USB disconnect, device number 2", 90, ["unexplained"]),
+        ("uvcvideo: Non-zero status (-71) in video completion handler.", 90, ["unexplained"]),
+    ],
+)
+def test_being_in_flight_is_a_fact_and_being_the_cause_needs_more(bench, pipeline, line, at_ms, causes):
+    frame = slow_frame(bench, pipeline, lambda _, start_ns: bench.log(line, start_ns + at_ms * MS))
+    assert (bench.trace(frame).incident_ids, bench.causes(frame)) == ([1], causes)
+
+
+def test_a_measured_delay_outweighs_a_fault_that_merely_coincides(bench, pipeline):
+    def both(frame, start_ns):
+        bench.log(TIMEOUT, start_ns + 50 * MS)
+        usage(bench, pipeline, waited_ms=90)(frame, start_ns)
+
+    assert bench.causes(slow_frame(bench, pipeline, both)) == ["cpu_contention"]
+
+
+def test_frames_stay_slow_because_of_the_fault_behind_a_standing_fallback(bench):
+    pipeline = bench.ring.pipeline(deadline_ms=30)
+    bench.frames(pipeline, 40, **{"yolo.run": 6})
+    bench.log(TIMEOUT, bench.now - MS)
+    bench.ring.declare(layout.STANDING_FALLBACK, "yolo", "provider_failed", "", pipeline=pipeline)
+    bench.ring.note(layout.FALLBACK, pipeline, 0, str(bench.now), "yolo", "provider_failed", "")
+    frames = bench.frames(pipeline, 600, every_ms=150, stage_flags=layout.FALLEN_BACK, **{"yolo.run": 148})
+    bench.run()
+    assert bench.causes(frames[0]) == ["hardware_fault", "fallback"]
+    assert bench.metric(catalogue.SLOW_FRAMES, cause="hardware_fault") == 600
+    assert len(bench.kept()) < 70
+
+
+def test_a_fallback_is_not_blamed_for_another_stage(bench):
+    pipeline = bench.ring.pipeline()
+    bench.frames(pipeline, 40, save=1, **{"yolo.run": 6})
+    frame = bench.ring.begin(pipeline, bench.now)
+    bench.ring.stage(pipeline, frame, "yolo.run", bench.now, 7 * MS, layout.FALLEN_BACK)
+    bench.ring.stage(pipeline, frame, "save", bench.now + 7 * MS, 90 * MS)
+    bench.ring.end(pipeline, frame, bench.now, 97 * MS)
+    bench.run()
+    assert bench.causes(frame) == ["unexplained"]
+
+
+@pytest.mark.parametrize(
+    ("device", "run_ms", "causes"),
+    [
+        ("cpufreq-cpu0", 18, ["thermal_throttle"]),
+        ("cpufreq-cpu0", 900, ["unexplained"]),
+        ("pwm-fan", 18, ["unexplained"]),
+    ],
+)
+def test_throttling_explains_only_what_a_slower_clock_could_cost(bench, pipeline, device, run_ms, causes):
+    cooling = {"type": device, "cur_state": 5, "max_state": 10}
+    policy = {
+        "related_cpus": 0,
+        "scaling_cur_freq": 800_000,
+        "scaling_max_freq": 800_000,
+        "cpuinfo_max_freq": 2_400_000,
+    }
+    for folder, files in (("class/thermal/cooling_device0", cooling), ("devices/system/cpu/cpufreq/policy0", policy)):
+        (bench.root / "sys" / folder).mkdir(parents=True)
+        for name, value in files.items():
+            (bench.root / "sys" / folder / name).write_text(f"{value}\n")
+    bench.board.sample()
+    frame = slow_frame(bench, pipeline, run_ms=run_ms)
+    assert bench.causes(frame) == causes
+    assert ("throttled" in bench.trace(frame).board) == (device != "pwm-fan")
+
+
+@pytest.mark.parametrize(("flags", "causes"), [(layout.EXPLICIT, ["queue_wait"]), (0, ["unexplained"])])
+def test_a_gap_is_a_queue_only_in_a_frame_that_is_handed_on(bench, pipeline, flags, causes):
+    frame = bench.ring.begin(pipeline, bench.now, flags)
+    bench.ring.stage(pipeline, frame, "run", bench.now + 80 * MS, 6 * MS)
+    bench.ring.end(pipeline, frame, bench.now, 86 * MS, flags)
+    bench.run()
+    assert bench.causes(frame) == causes
+
+
+def test_a_first_run_is_judged_by_the_frames_after_it(bench):
+    (first,) = bench.frames(bench.ring.pipeline(), 1, every_ms=100, run=90)
+    bench.frames(bench.ring.pipeline(), 20, run=6)
+    bench.run()
+    assert bench.causes(first) == ["cold_start"]
+
+
+def test_the_first_frame_after_idling_is_a_cold_start(bench, pipeline):
+    bench.run(5)
+    assert bench.causes(slow_frame(bench, pipeline)) == ["cold_start"]
+
+
+def test_jitter_is_not_slowness(bench, pipeline):
+    for run_ms in (5, 8, 7, 9, 4) * 20:
+        bench.frames(pipeline, 1, pre=4, run=run_ms)
+    bench.run()
+    assert bench.metric(catalogue.SLOW_FRAMES) == 0

@@ -1,0 +1,82 @@
+"""Fallback and drift incidents."""
+
+from edgevitals.ring import layout
+from edgevitals_exporters import catalogue
+from edgevitals_exporters.model import LateQuant
+from tests.support.rings import MS
+
+
+def measure(ring, frame, now_ns, sqnr_db, build=0):
+    names = ring.declare(layout.NAME, "yolo") | ring.declare(layout.NAME, "0") << 16 | build << 32
+    mae, sqnr, unknown = map(layout.float_word, (10 ** (-sqnr_db / 20), sqnr_db, float("nan")))
+    ring.put(layout.tag(layout.QUANT, 0, ring.pipeline()), frame, names, mae, sqnr, now_ns, unknown)
+
+
+def measured_frames(bench, ratios, build=0):
+    frames = []
+    for sqnr_db in ratios:
+        frames += bench.frames(bench.ring.pipeline(), 1, run=5)
+        measure(bench.ring, frames[-1], bench.now, sqnr_db, build)
+    bench.run()
+    return frames
+
+
+def test_a_standing_fallback_counts_once_and_clears_when_its_process_dies(bench):
+    ring, pipeline = bench.ring, bench.ring.pipeline()
+    ring.declare(layout.STANDING_FALLBACK, "yolo", "provider_failed", "CUDA is gone", pipeline=pipeline)
+    ring.note(layout.FALLBACK, pipeline, 0, str(bench.now), "yolo", "provider_failed", "CUDA is gone")
+    bench.run()
+    (incident,) = bench.incidents()
+    assert (incident.active, incident.count, incident.summary.endswith("CUDA is gone")) == (True, 1, True)
+    assert bench.metric(catalogue.FALLBACK_ACTIVE) == bench.metric(catalogue.FALLBACKS_ALIAS) == 1
+    ring.die()
+    bench.run()
+    assert (bench.metric(catalogue.FALLBACK_ACTIVE), bench.metric(catalogue.FALLBACKS)) == (0, 1)
+    assert not bench.incidents()[0].active
+
+
+def test_a_standing_fallback_whose_event_was_overwritten_is_still_an_incident(bench):
+    bench.ring.declare(layout.STANDING_FALLBACK, "yolo", "float_execution", "", pipeline=bench.ring.pipeline())
+    bench.run()
+    assert [(incident.kind, incident.active) for incident in bench.incidents()] == [("fallback", True)]
+
+
+def test_a_fallback_follows_an_accelerator_fault_and_no_other(bench):
+    for reason, line in (
+        ("first", "usb 2-1: USB disconnect, device number 2"),
+        ("second", "RKNPU: job timeout, flags: 0x0:"),
+    ):
+        bench.log(line, bench.now)
+        bench.run(1)
+        bench.ring.note(layout.FALLBACK, bench.ring.pipeline(), 0, str(bench.now), "yolo", reason, "")
+        bench.run()
+    assert [incident.follows for incident in bench.incidents()] == [None, None, None, 3]
+
+
+def test_drift_is_an_incident_with_its_frames_until_it_recovers(bench):
+    measured_frames(bench, [35 + number % 3 for number in range(30)])
+    bad = measured_frames(bench, [15, 12, 16, 14])
+    (incident,) = bench.incidents()
+    assert (incident.kind, incident.active, bench.linked(incident)) == ("quant_drift", True, bad[2:])
+    assert (bench.metric(catalogue.QUANT_DRIFT), bench.metric(catalogue.QUANT_SQNR)) == (1, 14)
+    assert [trace.quant[0].sqnr_db for trace in bench.store.traces.list(worst="quant", limit=4)] == [12, 14, 15, 16]
+    measured_frames(bench, [35] * 10)
+    assert (bench.metric(catalogue.QUANT_DRIFT), bench.incidents()[0].active) == (0, False)
+
+
+def test_a_swapped_model_starts_a_new_baseline(bench):
+    measured_frames(bench, [35] * 30)
+    measured_frames(bench, [15] * 30, build=1)
+    assert not bench.incidents()
+
+
+def test_a_comparison_after_the_export_goes_out_as_one_more_span(bench):
+    (frame,) = bench.frames(bench.ring.pipeline(), 1, run=5)
+    bench.ring.put(layout.tag(layout.SAMPLED, 0, bench.ring.pipeline()), frame, 0, 0, 0, 0, 0)
+    bench.run()
+    bench.store.outbox.remove(bench.store.outbox.peek(9))
+    measure(bench.ring, frame, bench.now - MS, 30)
+    bench.run()
+    (parcel,) = bench.store.outbox.peek(9)
+    assert isinstance(parcel.content, LateQuant)
+    assert parcel.content.quant == bench.trace(frame).quant[0]

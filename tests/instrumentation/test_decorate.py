@@ -1,0 +1,184 @@
+import asyncio
+import copy
+import functools
+import gc
+import inspect
+import pickle
+import time
+import typing
+import weakref
+
+import pytest
+
+import edgevitals as ev
+from tests.support.recording import parents
+
+
+@ev.stage
+def scale(value: int, *, by: int = 2) -> int:
+    """Multiplies."""
+    return value * by
+
+
+class Detector:
+    @ev.pipeline
+    def handle(self, value):
+        return self.unit(value), self.kind(), scale(value)
+
+    @ev.stage
+    @staticmethod
+    def unit(value):
+        return value
+
+    @ev.stage("kind")
+    @classmethod
+    def kind(cls):
+        return cls
+
+
+def test_a_decorated_function_is_still_that_function():
+    assert (scale.__name__, scale.__doc__, scale.__module__) == ("scale", "Multiplies.", __name__)
+    assert str(inspect.signature(scale)) == "(value: int, *, by: int = 2) -> int"
+    assert typing.get_type_hints(scale) == {"value": int, "by": int, "return": int}
+    assert inspect.isfunction(scale)
+    assert pickle.loads(pickle.dumps(scale)) is copy.deepcopy(scale) is weakref.ref(scale)() is scale
+    assert scale(3, by=5) == 15
+
+
+def test_methods_of_every_kind_are_named_after_themselves(own_recording):
+    assert pickle.loads(pickle.dumps(Detector().handle))(4) == (4, Detector, 8)
+    assert parents(own_recording.trace()) == [("unit", "handle"), ("kind", "handle"), ("scale", "handle")]
+
+
+def test_partials_and_builtins_can_be_decorated(own_recording):
+    assert ev.stage(functools.partial(pow, 2))(3) == ev.stage(wait=True)(abs)(-8) == 8
+    assert [trace.pipeline for trace in own_recording.traces()] == ["pow", "abs"]
+
+
+def test_a_wrapper_in_a_cycle_is_collected():
+    def make():
+        @ev.stage("recursive")
+        def again():
+            return again
+
+        return weakref.ref(again)
+
+    reference = make()
+    gc.collect()
+    assert reference() is None
+
+
+def test_the_exception_keeps_the_line_that_raised_it():
+    @ev.pipeline("raises")
+    def broken():
+        raise OSError(5, "gone")
+
+    with pytest.raises(OSError, match="gone") as raised:
+        broken()
+    assert raised.traceback[-1].name == "broken"
+
+
+def test_a_coroutine_is_timed_until_it_returns(own_recording):
+    @ev.stage
+    async def fetch():
+        await asyncio.sleep(0)
+        return time.monotonic_ns()
+
+    @ev.pipeline("async")
+    async def handle():
+        return max(await asyncio.gather(fetch(), fetch()))
+
+    assert inspect.iscoroutinefunction(handle)
+    finished_ns = asyncio.run(handle())
+    trace = own_recording.trace()
+    assert parents(trace) == [("fetch", "async")] * 2
+    assert trace.time_ns + trace.latency_ns >= finished_ns
+
+
+@ev.pipeline("tokens")
+def tokens(count):
+    heard = []
+    for number in range(count):
+        with ev.stage("decode"):
+            try:
+                heard.append((yield number))
+            except KeyError:
+                heard.append("thrown")
+    return heard
+
+
+def test_a_generator_is_one_frame_that_its_consumer_is_not_in(own_recording):
+    assert inspect.isgeneratorfunction(tokens)
+    assert [ev.current_frame() for _ in tokens(3)] == [None] * 3
+    trace = own_recording.trace()
+    assert parents(trace) == [("decode", "tokens")] * 3
+    assert trace.spans[0].attributes.keys() == {"items", "first_item_ms", "items_per_second"}
+    assert trace.spans[0].attributes["items"] == 3
+
+
+def test_a_generator_still_sends_throws_and_returns():
+    stream = tokens(2)
+    assert (next(stream), stream.send("hello")) == (0, 1)
+    with pytest.raises(StopIteration) as stop:
+        stream.throw(KeyError)
+    assert stop.value.value == ["hello", "thrown"]
+
+
+def test_interleaved_generators_that_are_closed_early_are_two_good_frames(own_recording):
+    one, other = tokens(5), tokens(5)
+    assert [next(one), next(other), next(one)] == [0, 0, 1]
+    one.close()
+    other.close()
+    traces = own_recording.traces()
+    assert [(trace.outcome, trace.spans[0].attributes["items"]) for trace in traces] == [("ok", 2), ("ok", 1)]
+    assert traces[0].trace_id != traces[1].trace_id
+
+
+def test_a_generator_stage_is_not_charged_for_its_consumer(own_recording):
+    @ev.stage
+    def boxes():
+        yield from range(2)
+
+    with ev.pipeline("crops"):
+        for _ in boxes():
+            with ev.stage("recognise"):
+                time.sleep(0.001)
+    trace = own_recording.trace()
+    assert parents(trace) == [("boxes", "crops"), ("recognise", "crops"), ("recognise", "crops")]
+    assert sum(span.duration_ns for span in trace.spans[1:]) <= trace.latency_ns
+
+
+def test_a_generator_does_not_keep_its_last_item_alive():
+    @ev.stage
+    def images():
+        yield set()
+
+    stream = images()
+    item = weakref.ref(next(stream))
+    assert item() is None
+
+
+def test_an_async_generator_is_one_frame_and_cleans_up_once(own_recording):
+    cleaned, complaints = [], []
+
+    @ev.pipeline("stream")
+    async def stream():
+        try:
+            while True:
+                with ev.stage("decode"):
+                    await asyncio.sleep(0)
+                yield ev.current_frame()
+        finally:
+            await asyncio.sleep(0)
+            cleaned.append(True)
+
+    async def consume(generator):
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: complaints.append(context))
+        return await generator.__anext__(), await generator.__anext__(), ev.current_frame()
+
+    assert inspect.isasyncgenfunction(stream)
+    generator = stream()  # left for the loop's shutdown to close
+    first, second, outside = asyncio.run(consume(generator))
+    assert (first is second, outside, cleaned, complaints) == (True, None, [True], [])
+    trace = own_recording.trace()
+    assert (trace.outcome, parents(trace)) == ("ok", [("decode", "stream")] * 2)

@@ -1,0 +1,112 @@
+"""The agent's pass, in this process and on a clock that the test turns."""
+
+from edgevitals_agent.board.monitor import Board
+from edgevitals_agent.clock import Clock
+from edgevitals_agent.frames.folders import Rings
+from edgevitals_agent.frames.pipelines import Pipelines
+from edgevitals_agent.incidents.book import Book
+from edgevitals_agent.kernel.catalogue import Catalogue
+from edgevitals_agent.kernel.decoder import LoggedFault
+from edgevitals_agent.problems import Problems
+from edgevitals_agent.recorder import Recorder
+from edgevitals_agent.store.store import Store
+from edgevitals_exporters.metrics import Registry
+from tests.support.rings import MS, ScriptedRing, trace_id
+
+RULES = Catalogue.load()
+SECOND = 10**9
+CHRISTMAS_NS = 1_798_156_800 * SECOND
+
+
+class TurnedClock(Clock):
+    def __init__(self, offset_ns=CHRISTMAS_NS):
+        self.at_ns, self.offset_ns, self.slept_ns = 1000 * SECOND, offset_ns, 0
+
+    def now_ns(self):
+        return self.at_ns
+
+    def wall_offset_ns(self):
+        return self.offset_ns
+
+    def suspended_ns(self):
+        return self.slept_ns
+
+
+class Bench:
+    def __init__(self, folder):
+        self.folder, self.root, self.clock = folder, folder / "root", TurnedClock()
+        self.root.mkdir()
+        self._rings, self._logged = [], []
+        self.ring = self.new_ring()
+        self.start()
+
+    def start(self):
+        self.registry, problems = Registry(), Problems()
+        self.store = Store(self.folder / "state", 100 << 20, self.clock, "boot", self.registry, problems)
+        self.board, pipelines = Board(self.root, self.clock.now_ns), Pipelines(self.registry)
+        rings = Rings([str(self.folder / "rings")], pipelines, problems, ".cursors")
+        book = Book(self.store, self.board, "bench", {})
+        self.recorder = Recorder(rings, pipelines, self.store, book, self.board, RULES, {}, keep_all=False)
+
+    def kill(self):
+        """As SIGKILL would: what was not committed is gone."""
+        self.store.database._connection.close()
+        self.recorder.rings.close()
+
+    def close(self):
+        self.kill()
+        for ring in self._rings:
+            ring.die()
+
+    @property
+    def now(self):
+        return self.clock.at_ns
+
+    def new_ring(self, **options):
+        self._rings.append(ScriptedRing(self.folder / "rings", **options))
+        return self._rings[-1]
+
+    def log(self, text, time_ns, *, known=True):
+        self._logged.append(LoggedFault(RULES.match(text), time_ns, known, False, (0, 0)))
+
+    def step(self):
+        logged, self._logged = self._logged, []
+        self.recorder.step(logged, self.now)
+        self.recorder.settle(None)
+
+    def run(self, seconds=3):
+        for _ in range(int(seconds * 4)):
+            self.step()
+            self.clock.at_ns += SECOND // 4
+        self.step()
+
+    def frames(self, pipeline, count, every_ms=33, **stages_ms):
+        """Frames that take the clock along, with a pass after every few."""
+        made = []
+        for number in range(count):
+            made.append(self.ring.frame(pipeline, self.now, **stages_ms))
+            self.clock.at_ns += int(every_ms * MS)
+            if number % 8 == 7:
+                self.step()
+        return made
+
+    def metric(self, metric, **labels):
+        self.recorder.publish()
+        family = self.registry.snapshot().get(metric, {})
+        chosen = [s for key, s in family.items() if labels.items() <= dict(zip(metric.labels, key)).items()]
+        return sum(sum(series.counts) if series.buckets else series.value for series in chosen) if chosen else None
+
+    def incidents(self):
+        return list(self.store.incidents.list())[::-1]
+
+    def linked(self, incident):
+        return [int(span_id, 16) for _, span_id in incident.frames]
+
+    def trace(self, frame):
+        return self.store.traces.get(trace_id(frame))
+
+    def kept(self):
+        return list(self.store.traces.list(limit=10_000))
+
+    def causes(self, frame):
+        return [cause.cause for cause in self.trace(frame).causes]
