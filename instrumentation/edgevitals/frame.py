@@ -55,7 +55,7 @@ class Frame(core.Span):
         except Exception as error:
             guard.warn(f"record_stage ignored a stage: {guard.describe(error)}", key="record_stage")
 
-    def set(self, **attributes: object) -> None:
+    def set(self, /, **attributes: object) -> None:
         """Say which input this is. Values other than numbers and booleans become text. `source` is also a label."""
         for key, value in attributes.items():
             self._note(layout.ATTRIBUTE, key, *_typed(value))

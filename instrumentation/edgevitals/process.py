@@ -32,21 +32,19 @@ class _Ring:
         self.retry_ns = 0
 
     def open(self) -> None:
-        slots, missed = _slots(), core.missed()
-        descriptor, path = folder.create_ring(
-            folder.default_folder(), slots, core.WRITER, self.writer_id, missed - self.missed
-        )
-        try:
+        slots = _slots()
+
+        def attach(descriptor: int) -> int:
             core.attach(descriptor, slots)
-        except BaseException:
-            os.close(descriptor)
-            raise
-        self.close()
-        self.descriptor, self.status, self.missed = descriptor, os.fstat(descriptor), missed
+            table.copy_into_ring()
+            before, self.missed = self.missed, core.missed()
+            return self.missed - before
+
         resource = [os.environ.get(name, "") for name in ("OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES")]
         table.declare(layout.RESOURCE, 0, *resource)
-        table.copy_into_ring()
-        self.path = os.fsencode(path)
+        descriptor, path = folder.create_ring(folder.default_folder(), slots, core.WRITER, self.writer_id, attach)
+        self.close()
+        self.descriptor, self.status, self.path = descriptor, os.fstat(descriptor), os.fsencode(path)
         if _time_collection not in gc.callbacks:
             gc.callbacks.append(_time_collection)
 

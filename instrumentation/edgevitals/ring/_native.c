@@ -5,6 +5,10 @@
 #include <Python.h>
 #include <structmember.h>
 
+#ifndef METH_FASTCALL
+#define METH_FASTCALL 0x80 /* unchanged since Python 3.7, and in the stable ABI from 3.10 */
+#endif
+
 #define EV_RECORDS_ONLY_
 #include "edgevitals.h"
 
@@ -31,8 +35,14 @@ typedef struct {
 } Call;
 
 static PyTypeObject *span_type, *recipe_type, *frame_type;
-static PyObject *get_current, *set_current, *modules, *asyncio_name, *get_running_loop, *method_type;
+static PyObject *current, *get_current, *set_current, *modules, *asyncio_name, *get_running_loop, *method_type;
 static PyObject *upkeep_hook, *blame_hook, *synchronize_hook;
+
+/* The stable ABI has no PyContextVar_Get, so `current.get` is called; directly, where its C signature is the known one. */
+static PyObject *(*get_directly)(PyObject *, PyObject *const *, Py_ssize_t);
+
+static Span *spare_spans[16]; /* of the base type; reusing one saves a malloc and a free */
+static size_t spare_count;
 
 static ev_ring_ ring; /* `records` is NULL while there is none */
 static ev_random_ ids;
@@ -102,7 +112,7 @@ static inline int is_ours(const Span *scope) { return scope->thread == (unsigned
 
 /* A new reference, or NULL outside any frame. */
 static Span *current_scope(void) {
-    PyObject *value = PyObject_CallFunctionObjArgs(get_current, NULL);
+    PyObject *value = get_directly ? get_directly(current, NULL, 0) : PyObject_CallFunctionObjArgs(get_current, NULL);
     if (!value) PyErr_Clear(); /* only at the recursion limit, which the host will meet by itself */
     Span *scope = value && value != Py_None ? hold(skip_left((Span *)value)) : NULL;
     Py_XDECREF(value);
@@ -129,8 +139,14 @@ static int is_loop_running(void) {
 }
 
 static Span *new_span(PyTypeObject *type, Recipe *recipe, Span *outer) {
-    Span *span = (Span *)PyType_GenericAlloc(type, 0);
-    if (!span) return NULL;
+    Span *span;
+    if (type == span_type && spare_count) {
+        span = spare_spans[--spare_count];
+        *span = (Span){0};
+        PyObject_Init((PyObject *)span, type);
+    } else if (!(span = (Span *)PyType_GenericAlloc(type, 0))) {
+        return NULL;
+    }
     Py_INCREF((PyObject *)recipe);
     span->recipe = recipe;
     span->outer = hold(outer);
@@ -175,13 +191,14 @@ static Span *enter_home(Recipe *stage, int shared) {
 }
 
 static Span *enter_stage(Recipe *recipe, Span *scope, int shared) {
-    Span *parent = scope->inner && is_ours(scope) ? scope->inner : scope;
+    int is_on_its_thread = is_ours(scope);
+    Span *parent = scope->inner && is_on_its_thread ? scope->inner : scope;
     Span *span = new_span(span_type, recipe, parent);
     if (!span) return NULL;
     span->frame = hold(scope->frame ? scope->frame : scope);
     span->parent_id = parent->id == span->frame->id ? 0 : parent->id;
     span->tag = recipe->tag | (span->frame->tag & EV_PIPELINE_MASK_);
-    if (is_ours(scope) && !shared && !is_loop_running()) {
+    if (is_on_its_thread && !shared && !is_loop_running()) {
         span->host = hold(scope);
         replace(&scope->inner, span);
     } else if (call_hook(set_current, span, NULL)) {
@@ -242,7 +259,12 @@ static void span_dealloc(Span *self) {
     Py_XDECREF((PyObject *)self->outer);
     Py_XDECREF((PyObject *)self->host);
     Py_XDECREF((PyObject *)self->inner);
-    free_instance((PyObject *)self);
+    if (Py_TYPE((PyObject *)self) == span_type && spare_count < sizeof spare_spans / sizeof *spare_spans) {
+        spare_spans[spare_count++] = self;
+        Py_DECREF((PyObject *)span_type);
+    } else {
+        free_instance((PyObject *)self);
+    }
 }
 
 /* The links are NULL here where Python sees None. */
@@ -284,9 +306,9 @@ static PyType_Slot span_slots[] = {
 
 static PyObject *recipe_enter(Recipe *self, PyObject *Py_UNUSED(ignored)) { return (PyObject *)enter(self, 0); }
 
-static PyObject *recipe_exit(Recipe *self, PyObject *args) {
-    PyObject *error = PyTuple_GetItem(args, 1);
-    if (!error) return NULL;
+static PyObject *recipe_exit(Recipe *self, PyObject *const *args, Py_ssize_t count) {
+    if (count != 3) return PyErr_Format(PyExc_TypeError, "__exit__ takes three arguments");
+    PyObject *error = args[1];
     Span *start = innermost(), *span = start;
     while (span && (span->recipe != self || span->left)) span = span->outer;
     int status = hold(span) ? leave(span, error == Py_None ? NULL : error) : 0;
@@ -298,7 +320,7 @@ static PyObject *recipe_exit(Recipe *self, PyObject *args) {
 
 static PyMethodDef recipe_methods[] = {
     {"__enter__", (PyCFunction)recipe_enter, METH_NOARGS, NULL},
-    {"__exit__", (PyCFunction)recipe_exit, METH_VARARGS, NULL},
+    {"__exit__", (PyCFunction)(void (*)(void))recipe_exit, METH_FASTCALL, NULL},
     {0},
 };
 
@@ -512,7 +534,7 @@ static PyObject *new_context_variable(void) {
 }
 
 PyMODINIT_FUNC PyInit__native(void) {
-    PyObject *module = PyModule_Create(&definition), *current;
+    PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     ev_seed_(&ids);
     if ((span_type = add_type(module, "edgevitals.ring._native.Span", sizeof(Span), 0, span_slots)) &&
@@ -522,8 +544,12 @@ PyMODINIT_FUNC PyInit__native(void) {
         (asyncio_name = PyUnicode_InternFromString("_asyncio")) && (current = new_context_variable()) &&
         (get_current = PyObject_GetAttrString(current, "get")) &&
         (set_current = PyObject_GetAttrString(current, "set")) &&
-        !PyModule_AddObject(module, "current", current) && !PyModule_AddIntConstant(module, "WRITER", 2))
+        !PyModule_AddObject(module, "current", current) && !PyModule_AddIntConstant(module, "WRITER", 2)) {
+        Py_INCREF(current);
+        if (PyCFunction_Check(get_current) && PyCFunction_GetFlags(get_current) == METH_FASTCALL)
+            get_directly = (void *)PyCFunction_GetFunction(get_current);
         return module;
+    }
     Py_DECREF(module);
     return NULL;
 }

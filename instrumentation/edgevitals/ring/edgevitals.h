@@ -5,8 +5,8 @@
  *     ev::Frame frame(detector);
  *     { ev::Stage stage("preprocess"); ... }
  *
- * Linux, C11 or C++11, GCC or Clang; link with -pthread. Nothing here allocates, waits for a lock or throws. Names
- * that end in an underscore are private. The manual is docs/c-and-cpp.md, and the format is docs/ring-format.md.
+ * Linux, C11 or C++11, GCC or Clang; link with -pthread. No span allocates, waits for a lock or throws. Names that
+ * end in an underscore are private. The manual is docs/c-and-cpp.md, and the format is docs/ring-format.md.
  *
  * SPDX-License-Identifier: MIT
  */
@@ -231,7 +231,8 @@ static inline uint64_t ev_id_(void) {
 }
 
 static inline void ev_field_(ev_note_ *note, const char *text) {
-    size_t length = text ? strnlen(text, EV_MAX_FIELD_) : 0;
+    size_t length = text ? strlen(text) : 0;
+    if (length > EV_MAX_FIELD_) length = EV_MAX_FIELD_;
     if (note->fields++) note->text[note->length++] = '\0';
     if (length) memcpy(note->text + note->length, text, length);
     note->length += length;

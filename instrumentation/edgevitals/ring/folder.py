@@ -8,6 +8,10 @@ import time
 
 from edgevitals.ring import layout, locks
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
 SERVICE_FOLDER = "/run/edgevitals"
 USER_FOLDER_PREFIX = "/dev/shm/edgevitals-"
 SUFFIX = ".ring"
@@ -51,23 +55,23 @@ def pid_namespace() -> int:
         return 0
 
 
-def create_ring(folder: str, slots: int, writer: int, writer_id: int, missed: int) -> tuple[int, str]:
-    """A locked, empty ring: its descriptor and its path."""
+def create_ring(folder: str, slots: int, writer: int, writer_id: int, attach: Callable[[int], int]) -> tuple[int, str]:
+    """A locked ring: its descriptor and its path.
+
+    `attach` gets the descriptor before any reader can see the file, and returns how many records missed having a ring.
+    """
     make_folder(folder)
     discarded = _discard_dead_rings(folder)
     stem = os.path.join(os.path.abspath(folder), os.urandom(8).hex())
+    process = (pid_namespace(), os.getpid(), time.time_ns() - time.monotonic_ns(), boot_id().encode())
     ring = os.open(stem + UNFINISHED_SUFFIX, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         locks.hold(ring)
         os.fchmod(ring, 0o640)
         # Touching an unreserved page of a full tmpfs is a SIGBUS.
         os.posix_fallocate(ring, 0, layout.RING_OFFSET + slots * layout.RECORD.size)
-        process = (pid_namespace(), os.getpid(), time.time_ns() - time.monotonic_ns(), boot_id().encode())
-        sizes = (layout.TABLE_SLOTS, slots)
-        header = layout.HEADER.pack(
-            layout.MAGIC, layout.VERSION, writer, *sizes, writer_id, missed, discarded, *process
-        )
-        os.pwrite(ring, header, 0)
+        fields = (layout.VERSION, writer, layout.TABLE_SLOTS, slots, writer_id, attach(ring), discarded, *process)
+        os.pwrite(ring, layout.HEADER.pack(layout.MAGIC, *fields), 0)
         os.rename(stem + UNFINISHED_SUFFIX, stem + SUFFIX)
     except BaseException:
         os.close(ring)

@@ -18,7 +18,7 @@ _SIZE = layout.RECORD.size
 _FIELDS = struct.Struct("<4xHBB6Q8x")
 _SEED = layout.SEED.to_bytes(8, "little")
 _FIRST_READ = 256
-_LARGEST_READ = 4096
+_LARGEST_READ = 1024  # so that a batch stays in the CPU's cache
 _STALL_NS = 1_000_000_000
 _MAX_OPEN_NOTES = 64
 
