@@ -19,7 +19,7 @@ from edgevitals_agent.errors import UserError
 
 DEFAULT_AGENT = f"http://127.0.0.1:{DEFAULT_PORT}"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_AGO = re.compile(r"(\d+(?:\.\d+)?) *(s|sec|second|m|min|minute|h|hr|hour|d|day|w|week)s? *")
+_AGO = re.compile(r"(\d+(?:\.\d+)?) *(second|sec|s|minute|min|m|hour|hr|h|day|d|week|w)s? *")
 
 
 class Refusal(UserError):

@@ -49,6 +49,7 @@ def history(recorder: Recorder, now_ns: int) -> dict[str, Any]:
                     "p50_ms": point.p50_ns / 1e6,
                     "p99_ms": point.p99_ns / 1e6,
                     "max_ms": point.max_ns / 1e6,
+                    "max_time_s": (point.peak_ns + offset_ns) / 1e9,
                 }
                 for point in points.points(now_ns)
             ]

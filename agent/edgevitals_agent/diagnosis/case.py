@@ -62,12 +62,22 @@ class Case:
         excess = ((measure(u) or 0) - rate * max(0, u.duration_ns - discounted_ns) for u in latest.values())
         return max(0, int(sum(excess)))
 
-    def where(self) -> str:
-        """The worst stage against its usual time, as a clause."""
+    def spent(self, measure: Callable[[Usage], int | None]) -> int:
+        """As `used`, for a time. A hold-up between earlier frames is in the reading too, and made their gap longer."""
+        usual_ns = self.timings.idle_ns if self.timings else 0
+        since_ns = min((usage.start_ns for usage in self.frame.usage), default=self.frame.start_ns)
+        held_up = (min(other.idle_ns - usual_ns, other.start_ns - since_ns) for other in self.frame.neighbours)
+        return max(0, self.used(measure) - sum(max(0, time_ns) for time_ns in held_up))
+
+    def stages_during(self, interval: Interval) -> list[SlowStage]:
+        return [stage for stage in self.stages if any(overlap(interval, other) for other in stage.intervals)]
+
+    def where(self, struck: Sequence[SlowStage] = ()) -> str:
+        """The worst of the stages that a cause struck, or else of all, against its usual time, as a clause."""
         if not self.stages or (self.stages[0].name == BETWEEN_STAGES and not self.frame.stages):
             name, took_ns, usual_ns = "the frame", self.frame.latency_ns, self.timings and self.timings.latency_ns
         else:
-            name, took_ns, usual_ns, _, _ = self.stages[0]
+            name, took_ns, usual_ns, _, _ = (struck or self.stages)[0]
             name = name or "the time between stages"
         if self.is_chronic and self.frame.declared.deadline_ns:
             return f"{name} took {ms(took_ns)} against a deadline of {ms(self.frame.declared.deadline_ns)}"

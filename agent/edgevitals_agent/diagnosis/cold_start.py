@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from edgevitals_agent.diagnosis.case import Case, Finding
 from edgevitals_agent.frames.frame import BETWEEN_STAGES
-from edgevitals_agent.frames.usual import median
 
 _LEAST_IDLE_NS = 1_000_000_000
 _USUAL_GAPS = 10
@@ -22,8 +21,7 @@ def find(case: Case) -> Finding | None:
     )
     if case.is_fair(first_ns):
         return Finding("cold_start", first_ns, f"this was the process's first run; {case.where()}", _FIRST_ADVICE)
-    usual_gap_ns = median([other.idle_ns for other in frame.declared.pipeline.usual.recent] or [0])
-    if frame.idle_ns >= max(_LEAST_IDLE_NS, _USUAL_GAPS * usual_gap_ns):
+    if frame.idle_ns >= max(_LEAST_IDLE_NS, _USUAL_GAPS * case.timings.idle_ns):
         evidence = f"this was the first frame after {frame.idle_ns / 1e9:.1f} s idle; {case.where()}"
         return Finding("cold_start", case.extra_ns, evidence, _IDLE_ADVICE)
     return None

@@ -11,7 +11,7 @@ _ADVICE = (
 
 
 def find(case: Case) -> Finding | None:
-    waited_ns = min(case.used(lambda usage: usage.waited_ns), case.frame.latency_ns)
+    waited_ns = min(case.spent(lambda usage: usage.waited_ns), case.frame.latency_ns)
     if not case.is_fair(waited_ns):
         return None
     return Finding("cpu_contention", waited_ns, f"waited {ms(waited_ns)} for a CPU; {case.where()}", _ADVICE)

@@ -12,19 +12,14 @@ def find(case: Case) -> Finding | None:
     if not frame.has_fallen_back or (is_usual_fallen_back and not case.is_chronic):
         return None  # it is slow even for a fallen-back frame
     # An adapter knows which stage fell back. A program that reports its own fallback does not say.
-    stages = {name for name, record in frame.stages if record[1] & layout.FALLEN_BACK}
-    accounted_ns = case.extra_ns
-    if stages and not frame.fallbacks:
-        runs = [(record[7], record[7] + record[8]) for name, record in frame.stages if name in stages]
-        accounted_ns = sum(
-            stage.extra_ns
-            for stage in case.stages
-            if any(start <= stage.intervals[0][0] < end for start, end in runs if stage.intervals)
-        )
+    models = {f"{event.model}.run" for event in frame.fallbacks}
+    runs = [run for run in frame.finished_stages() if run.flags & layout.FALLEN_BACK or run.name in models]
+    struck = [stage for stage in case.stages if any(stage in case.stages_during((r.start_ns, r.end_ns)) for r in runs)]
+    accounted_ns = case.extra_ns if frame.fallbacks else sum(stage.extra_ns for stage in struck)
     if not case.is_fair(accounted_ns):
         return None
     named = dict.fromkeys((fallback.model, fallback.reason) for fallback in case.fallbacks or frame.fallbacks)
     what = " and ".join(f"{model or 'the pipeline'} fell back ({reason})" for model, reason in named)
-    evidence = f"{what or 'the model had fallen back'}; {case.where()}"
+    evidence = f"{what or 'the model had fallen back'}; {case.where(struck)}"
     incident = case.fallbacks[0].incident if case.fallbacks else None
     return Finding("fallback", accounted_ns, evidence, *((incident.advice, incident.id) if incident else ("", None)))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from edgevitals_agent.diagnosis.case import Case, Finding
-from edgevitals_agent.frames.frame import Link
+from edgevitals_agent.diagnosis.case import Case, Finding, SlowStage
 from edgevitals_agent.incidents.faults import stalls_accelerator
 from edgevitals_exporters.model import Incident
 
@@ -19,9 +18,12 @@ _USED_BY = {
 
 
 def find(case: Case) -> Finding | None:
+    if case.is_chronic and case.timings is not None:
+        return None  # no slower than the frames before the fault
     for link in case.frame.links:
-        if link.is_fault and _could_stall(link.incident, case) and _struck_in_time(link, case):
-            return _finding(link.incident, case.extra_ns, f"during this frame; {case.where()}")
+        struck = case.stages_during((link.time_ns - _CLOCK_ERROR_NS, link.time_ns + _CLOCK_ERROR_NS))
+        if link.is_fault and struck and _could_stall(link.incident, struck):
+            return _finding(link.incident, case.extra_ns, f"during this frame; {case.where(struck)}")
     return None
 
 
@@ -34,15 +36,9 @@ def _finding(fault: Incident, accounted_ns: int, when: str) -> Finding:
     return Finding("hardware_fault", accounted_ns, evidence, fault.advice, fault.id)
 
 
-def _could_stall(incident: Incident, case: Case) -> bool:
+def _could_stall(incident: Incident, struck: list[SlowStage]) -> bool:
     if incident.severity == "warning":
         return False
     if incident.component in _USED_BY:
-        return any(_USED_BY[incident.component].search(stage.name) for stage in case.stages)
+        return any(_USED_BY[incident.component].search(stage.name) for stage in struck)
     return stalls_accelerator(incident) or incident.component == "cpu"
-
-
-def _struck_in_time(link: Link, case: Case) -> bool:
-    if case.is_chronic and case.timings is not None:
-        return False
-    return case.overlap_ns((link.time_ns - _CLOCK_ERROR_NS, link.time_ns + _CLOCK_ERROR_NS)) > 0

@@ -16,7 +16,7 @@ _ADVICE = (
 
 def find(case: Case) -> Finding | None:
     minor, major = case.used(lambda usage: usage.minor_faults), case.used(lambda usage: usage.major_faults)
-    cpu_ns, system_ns = case.used(lambda usage: usage.cpu_ns), case.used(lambda usage: usage.system_ns)
+    cpu_ns, system_ns = case.spent(lambda usage: usage.cpu_ns), case.spent(lambda usage: usage.system_ns)
     blocked_ns = max(0, case.extra_ns - cpu_ns - case.used(lambda usage: usage.waited_ns))
     in_kernel_ns = min(cpu_ns, max(system_ns, minor * _CHEAPEST_MINOR_NS), (minor + major) * _MINOR_NS)
     accounted_ns = in_kernel_ns + min(blocked_ns, major * _MAJOR_NS)

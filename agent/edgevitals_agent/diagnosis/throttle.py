@@ -42,8 +42,5 @@ def _during(case: Case) -> list[Throttle]:
 
 def _shared_extra_ns(case: Case) -> int:
     assert case.timings is not None
-    return (
-        median(case.frame.neighbours_ns) - case.timings.latency_ns
-        if len(case.frame.neighbours_ns) >= _NEIGHBOURS
-        else 0
-    )
+    latest = [neighbour.latency_ns for neighbour in case.frame.neighbours[:_NEIGHBOURS]]
+    return median(latest) - case.timings.latency_ns if len(latest) == _NEIGHBOURS else 0

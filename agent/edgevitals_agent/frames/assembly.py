@@ -92,7 +92,7 @@ class Assembler:
                 frame = frame or ledger.add(frame_id, producer.declare(pipeline_id), producer)
                 name, series = stages.get(pipeline_id << 16 | word & 0xFFFF) or self._new_stage(producer, record, frame)
                 if is_new:
-                    series.observe((max(0, duration - (word >> 16)) if word >> 16 else duration) / 1e9)
+                    series.observe((duration if word < 0x10000 else max(0, duration - (word >> 16))) / 1e9)
                 frame.open.pop(span_id, None)
                 if flags:
                     frame.stage_flags |= flags
@@ -100,7 +100,7 @@ class Assembler:
                     frame.stages.append((name, record))
                 else:
                     self._omit_stage(frame, record, is_new)
-            elif kind in (FRAME_BEGIN, FRAME_END):
+            elif FRAME_BEGIN <= kind <= FRAME_END:
                 if frame is None:
                     frame = ledger.add(frame_id, producer.declare(pipeline_id), producer)
                 elif frame.end_ns:

@@ -53,6 +53,12 @@ class Usage(NamedTuple):
         return cls(start, duration, cpu_ns, system_ns, known, faults & 0xFFFFFFFF, faults >> 32)
 
 
+class Neighbour(NamedTuple):
+    start_ns: int
+    latency_ns: int
+    idle_ns: int
+
+
 class Fallback(NamedTuple):
     time_ns: int
     model: str
@@ -90,7 +96,7 @@ class Frame:
     seen_ns = 0
     seal_ns = 0
     idle_ns = 0  # since its pipeline's previous frame
-    neighbours_ns: tuple[int, ...] = ()  # in a slow frame, the latencies of the last few, its own included
+    neighbours: tuple[Neighbour, ...] = ()  # in a slow frame: itself, and then the few before it
     error: str | None = None
     drop_reason = "unknown"
     attributes: Mapping[str, Any] = MappingProxyType({})

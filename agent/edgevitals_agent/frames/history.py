@@ -16,6 +16,7 @@ class Point(NamedTuple):
     p50_ns: int
     p99_ns: int
     max_ns: int
+    peak_ns: int  # when the slowest frame ended
 
 
 class History:
@@ -24,7 +25,7 @@ class History:
         self._until_ns = 0
         self._latencies: list[int] = []
         self._frames = 0
-        self._max_ns = 0
+        self._max_ns = self._peak_ns = 0
 
     def add(self, end_ns: int, latency_ns: int) -> None:
         if end_ns >= self._until_ns:
@@ -34,8 +35,8 @@ class History:
         self._frames += 1
         if self._frames <= _MOST_SORTED:
             self._latencies.append(latency_ns)
-        if latency_ns > self._max_ns:
-            self._max_ns = latency_ns
+        if latency_ns >= self._max_ns:
+            self._max_ns, self._peak_ns = latency_ns, end_ns
 
     def points(self, now_ns: int) -> list[Point]:
         return [point for point in (*self._points, *self._current()) if point.start_ns > now_ns - SPAN_NS]
@@ -45,4 +46,4 @@ class History:
         if not ordered:
             return []
         p50, p99 = ordered[len(ordered) // 2], ordered[len(ordered) * 99 // 100]
-        return [Point(self._until_ns - STEP_NS, self._frames, p50, p99, self._max_ns)]
+        return [Point(self._until_ns - STEP_NS, self._frames, p50, p99, self._max_ns, self._peak_ns)]

@@ -20,7 +20,7 @@ from edgevitals_agent.frames.producer import Producer
 T = TypeVar("T")
 
 SEAL_AFTER_NS = 2_000_000_000
-MAX_WAITING = 10_000
+MAX_WAITING = 4096
 MAX_OPEN = 20_000
 FORGOTTEN_AFTER_NS = 120 * 10**9
 _ORPHANED_AFTER_NS = 5 * 10**9  # time for another process to take a frame from a queue that outlived its maker
@@ -168,8 +168,8 @@ class Ledger:
 
     def _write_off(self, frame: Frame, outcome: str, end_ns: int) -> None:
         del self.open[frame.id]
-        frame.start_ns = min(frame.start_ns or min(s.start_ns for s in frame.unfinished_stages()), _LATEST_NS)
         frame.outcome, frame.end_ns = outcome, min(end_ns, _LATEST_NS) or 1
+        frame.start_ns = min(frame.start_ns, frame.end_ns)
         _remember(self._written_off, frame.id, None, _REMEMBERED)  # so that an end that comes after all counts once
         self._close(frame)
 

@@ -46,7 +46,7 @@ class Pipeline:
     def bounded(self, label: str, value: str) -> str:
         value = value[:MAX_LABEL_LENGTH]
         seen = self._values.setdefault(label, set())
-        if value in seen or len(seen) < MAX_VALUES:
+        if value in seen or len(seen) < MAX_VALUES or value == OTHER:
             seen.add(value)
             return value
         self._registry.series(LABELS_FOLDED).value += 1
@@ -54,7 +54,8 @@ class Pipeline:
 
     def add_source(self, source: str) -> str:
         source = self.bounded("source", source)
-        self.outcomes[source] = {outcome: self.series(catalogue.FRAMES, source, outcome) for outcome in OUTCOMES}
+        if source not in self.outcomes:
+            self.outcomes[source] = {outcome: self.series(catalogue.FRAMES, source, outcome) for outcome in OUTCOMES}
         return source
 
 

@@ -41,10 +41,10 @@ def close(frame: Frame, is_throttled: bool, now_ns: int) -> None:
     misses_deadline = 0 < deadline_ns < latency_ns
     frame.is_judged = usual.slow_from_ns > 0
     frame.is_slow = is_slow = misses_deadline or 0 < usual.slow_from_ns < latency_ns
+    if is_slow:
+        frame.neighbours = usual.before(frame)
     if outcome == "ok":
         usual.learn(frame, not (is_slow or is_throttled or frame.fallbacks or frame.stage_flags & FALLEN_BACK))
-    if is_slow:
-        frame.neighbours_ns = usual.latest_ns(5)
     if frame.is_new:
         pipeline.latency.observe(latency_ns / 1e9)
         if misses_deadline:

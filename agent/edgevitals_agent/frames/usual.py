@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import deque
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
-if TYPE_CHECKING:
-    from edgevitals_agent.frames.frame import Frame, Usage
+from edgevitals_agent.frames.frame import Frame, Neighbour, Usage
 
 _FEWEST = 8
 _LATENCIES = 256
 _FRAMES = 64
+_NEIGHBOURS = 12
 _REFRESH_EVERY = 32
+_REFRESH_APART_NS = 20_000_000  # which matters only at thousands of frames a second
+_TIMINGS_LAST_NS = 10 * 10**9
 # Slow is past the median by all three: a share of it, a multiple of the spread, and a time that anyone could notice.
 _SHARE = 0.75
 _DEVIATIONS = 8
@@ -24,6 +26,7 @@ class Timings(NamedTuple):
 
     latency_ns: int
     queue_ns: int
+    idle_ns: int  # from one frame to the next
     own_ns: dict[str, int]  # each stage's time less its children's, repeats summed
     span_ns: dict[str, int]  # one span of each stage
     is_healthy: bool
@@ -37,7 +40,8 @@ class Usual:
         self._latencies: deque[int] = deque(maxlen=_LATENCIES)
         self._healthy: deque[Frame] = deque(maxlen=_FRAMES)
         self._learnt = 0
-        self._timings: tuple[int, Timings] | None = None
+        self._refresh_ns = 0
+        self._timings: tuple[int, int, Timings] | None = None
 
     def learn(self, frame: Frame, is_healthy: bool) -> None:
         self._latencies.append(frame.latency_ns)
@@ -45,18 +49,24 @@ class Usual:
         if is_healthy:
             self._healthy.append(frame)
         self._learnt = learnt = self._learnt + 1
-        if not learnt % _REFRESH_EVERY or _FEWEST <= learnt < _REFRESH_EVERY:
+        if _FEWEST <= learnt < _REFRESH_EVERY or (not learnt % _REFRESH_EVERY and frame.end_ns >= self._refresh_ns):
+            self._refresh_ns = frame.end_ns + _REFRESH_APART_NS
             middle = median(self._latencies)
             spread = median([abs(latency - middle) for latency in self._latencies])
             self.slow_from_ns = middle + max(int(middle * _SHARE), spread * _DEVIATIONS, _LEAST_EXCESS_NS)
 
-    def latest_ns(self, count: int) -> tuple[int, ...]:
-        return tuple(islice(reversed(self._latencies), count))
+    def before(self, frame: Frame) -> tuple[Neighbour, ...]:
+        frames = (frame, *islice(reversed(self.recent), _NEIGHBOURS))
+        return tuple(Neighbour(other.start_ns, other.latency_ns, other.idle_ns) for other in frames)
 
     def timings(self) -> Timings | None:
-        if self._timings and self._learnt - self._timings[0] < min(_REFRESH_EVERY, self._learnt // 4):
-            return self._timings[1]
+        latest_ns = self.recent[-1].end_ns if self.recent else 0
         is_healthy = len(self._healthy) >= _FEWEST // 2
+        if self._timings:
+            learnt, at_ns, timings = self._timings
+            is_stale = self._learnt - learnt >= _REFRESH_EVERY and latest_ns - at_ns >= _TIMINGS_LAST_NS
+            if self._learnt < 2 * learnt and timings.is_healthy == is_healthy and not is_stale:
+                return timings
         frames = self._healthy if is_healthy else self.recent
         if len(frames) < _FEWEST // 2:
             return None
@@ -70,11 +80,12 @@ class Usual:
         timings = Timings(
             median([frame.latency_ns for frame in frames]),
             median([frame.queue_ns() for frame in frames]),
+            median([frame.idle_ns for frame in frames]),
             {name: median(times) for name, times in own.items()},
             {name: median(times) for name, times in spans.items()},
             is_healthy,
         )
-        self._timings = (self._learnt, timings)
+        self._timings = (self._learnt, latest_ns, timings)
         return timings
 
 

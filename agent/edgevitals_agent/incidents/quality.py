@@ -136,6 +136,9 @@ def _key(labels: Labels) -> str:
 
 def _describe(labels: Labels, evidence: str) -> Incident:
     pipeline, _, model, output = labels
-    where = " in ".join(filter(None, (f"Output {output}" + (f" of {model}" if model else ""), pipeline)))
-    summary = f"{where} has lost accuracy: {evidence}"
+    tensor, trouble = (
+        ("The input", "is out of range") if output == "input" else (f"Output {output}", "has lost accuracy")
+    )
+    where = " in ".join(filter(None, (tensor + (f" of {model}" if model else ""), pipeline)))
+    summary = f"{where} {trouble}: {evidence}"
     return Incident("model", "quant_drift", "warning", summary, _ADVICE, pipeline=pipeline or None, key=_key(labels))

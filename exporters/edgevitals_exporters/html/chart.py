@@ -96,7 +96,7 @@ def charts(overview: Mapping[str, Any]) -> dict[str, Chart]:
             median=_path(median),
             slowest=_path(slowest),
             band=_path([above + below[::-1] for above, below in zip(p99, median)]),
-            peak=Peak(x(worst["time_s"] + step_s / 2), y(worst["max_ms"]), worst["max_ms"]),
+            peak=Peak(x(worst["max_time_s"]), y(worst["max_ms"]), worst["max_ms"]),
             deadline=y(deadline_ms) if deadline_ms else None,
             levels=levels,
             times=times,
