@@ -80,15 +80,14 @@ class Recorder:
             self._do_chores(now_ns)
         return fullest
 
-    def settle(self, kernel_offset_ns: int | None) -> None:
-        """Commit what is due, and only then say so in the cursors."""
+    def settle(self) -> None:
+        """Commit what is due, and only then move the rings' stored positions."""
         if self._checkpoints.is_pressing():
             self.store.database.commit_within(0.5)
         self.store.flush()
         if self.store.database.is_settled or not self.store.database.has_room:
             self._checkpoints.committed()
         self.rings.release_finished()
-        self.rings.save_cursors(kernel_offset_ns)
 
     def publish(self) -> None:
         """Bring the gauges up to date."""

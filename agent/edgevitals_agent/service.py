@@ -125,13 +125,17 @@ class Service:
             self._store.set_mark(_KERNEL_MARK, [self._boot_id, *logged[-1].cursor], ROUTINE_S)
         if is_last:
             self._store.database.commit_within(0)
-        self._recorder.settle(self._kernel_log.offset_ns)
+        self._recorder.settle()
         self._problems.update("kernel log", self._kernel_log.problem)
         self._shipping.nudge()
-        if now_ns - self._notified_ns >= 1_000_000_000:
+        if now_ns - self._notified_ns >= 1_000_000_000 or logged or is_last:
             self._notified_ns = now_ns
+            self._save_cursors()
             notify(self._notify_socket, "WATCHDOG=1")
         return fullest
+
+    def _save_cursors(self) -> None:
+        self._recorder.rings.save_cursors(self._kernel_log.offset_ns)
 
     def _finish(self) -> None:
         notify(self._notify_socket, "STOPPING=1")
@@ -148,6 +152,7 @@ class Service:
     def _snapshot(self) -> Snapshot:
         if self._clock.now_ns() - self._passed_ns > _STALE_NS and not self._is_stopping:
             self._pass()
+        self._save_cursors()  # before anyone sees these counts, so that a restart does not make them again
         self._recorder.publish()
         identity, series = self._identity, self._registry.series
         board = identity.model or identity.soc

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping
 from edgevitals_agent.errors import UserError
 from edgevitals_agent.mailbox import Mailbox
 from edgevitals_agent.problems import Problems, log
-from edgevitals_agent.store.outbox import Outbox, Parcel
+from edgevitals_agent.store.outbox import MOST_SPANS, Outbox, Parcel
 from edgevitals_exporters import catalogue
 from edgevitals_exporters.metrics import Registry, Snapshot
-from edgevitals_exporters.otlp import settings
 from edgevitals_exporters.otlp.reply import Reply, Verdict
+from edgevitals_exporters.otlp.settings import Settings, SettingsError, for_signal
 
 if TYPE_CHECKING:
     from edgevitals_exporters.otlp.senders import TraceSender
 
 LARGEST_BATCH = 256
-_GATHER_S = 0.5
+_SETTLING_POLL_S = 0.5
 _FIRST_BACKOFF_S = 0.5
 _LONGEST_BACKOFF_S = 30
 _LONGEST_ASKED_S = 300
@@ -37,16 +37,16 @@ class Shipping:
         self._problems = problems
         self._wake = threading.Event()
         self._outbox: Outbox | None = None
-        self._is_finishing = False
+        self._finishing = threading.Event()
         try:
-            self._traces = settings.for_signal("traces", environment)
-            self._metrics = settings.for_signal("metrics", environment)
+            self._traces = for_signal("traces", environment)
+            self._metrics = for_signal("metrics", environment)
             if self._traces or self._metrics:
                 from edgevitals_exporters.otlp import senders
 
                 self._trace_sender = senders.TraceSender(self._traces) if self._traces else None
                 self._metric_sender = senders.MetricSender(self._metrics) if self._metrics else None
-        except settings.SettingsError as error:
+        except SettingsError as error:
             raise UserError(str(error)) from None
 
     def start(self, outbox: Outbox, snapshot: Callable[[], Snapshot], resource: dict[str, str]) -> None:
@@ -56,7 +56,7 @@ class Shipping:
                 result: self._registry.series(catalogue.EXPORTED, result) for result in ("accepted", "refused")
             }
             log.info("sending traces to %s", self._traces.shown)
-            arguments = (outbox, self._trace_sender)
+            arguments = (outbox, self._trace_sender, self._traces)
             threading.Thread(target=self._ship_traces, args=arguments, name="otlp-traces", daemon=True).start()
         if self._metrics:
             log.info("sending metrics to %s", self._metrics.shown)
@@ -79,20 +79,20 @@ class Shipping:
         if self._outbox is None or "collector" in self._problems.current():
             return
         self._outbox.stop_waiting()
-        self._is_finishing = True
+        self._finishing.set()
         deadline = time.monotonic() + seconds
         while self.backlog() and time.monotonic() < deadline and "collector" not in self._problems.current():
             self._wake.set()
             self._mailbox.serve(0.02)
 
-    def _ship_traces(self, outbox: Outbox, sender: TraceSender) -> None:
+    def _ship_traces(self, outbox: Outbox, sender: TraceSender, settings: Settings) -> None:
         size, backoff_s = LARGEST_BATCH, _FIRST_BACKOFF_S
         while True:
             parcels = self._mailbox.call(lambda: outbox.peek(size))  # noqa: B023 (called before `size` changes)
             if not parcels:
                 self._wake.clear()
                 self._wake.wait()
-                time.sleep(0 if self._is_finishing else _GATHER_S)
+                self._finishing.wait(_SETTLING_POLL_S)
                 continue
             reply = sender.send([parcel.content for parcel in parcels])
             if reply.verdict in (Verdict.REFUSED, Verdict.CHOKED) and len(parcels) > 1:
@@ -102,7 +102,9 @@ class Shipping:
                 reply = reply._replace(verdict=Verdict.LATER)  # it refuses everything, so the parcel is not to blame
             self._mailbox.call(lambda: self._settle(outbox, parcels, reply))  # noqa: B023
             if reply.verdict in (Verdict.ACCEPTED, Verdict.REFUSED):
+                is_caught_up = len(parcels) < size and sum(parcel.spans for parcel in parcels) < MOST_SPANS
                 size, backoff_s = min(LARGEST_BATCH, size * 2), _FIRST_BACKOFF_S
+                self._finishing.wait(settings.interval_s if is_caught_up else 0)
             else:
                 time.sleep(max(backoff_s * random.uniform(0.75, 1), min(reply.retry_after_s, _LONGEST_ASKED_S)))
                 backoff_s = min(_LONGEST_BACKOFF_S, backoff_s * 1.5)

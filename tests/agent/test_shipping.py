@@ -147,7 +147,8 @@ def test_kills_at_random_moments_during_an_outage_lose_nothing_and_count_nothing
     program = agent.spawn("""
         import select
         pipeline, number = ev.pipeline("detector"), 0
-        faults = ["RKNPU: job timeout, flags: 0x0:", "hwmon hwmon1: Undervoltage detected!", "soctherm: OC ALARM 0x00000001"]
+        faults = ["RKNPU: job timeout, flags: 0x0:", "hwmon hwmon1: Undervoltage detected!"]
+        faults.append("soctherm: OC ALARM 0x00000001")
         while not select.select([sys.stdin], [], [], 0)[0] or faults:
             number += 1
             with pipeline as frame, ev.stage("run"):

@@ -72,7 +72,8 @@ class Bench:
     def step(self):
         logged, self._logged = self._logged, []
         self.recorder.step(logged, self.now)
-        self.recorder.settle(None)
+        self.recorder.settle()
+        self.recorder.rings.save_cursors(None)
 
     def run(self, seconds=3):
         for _ in range(int(seconds * 4)):

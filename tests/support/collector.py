@@ -41,7 +41,7 @@ class Collector:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.handle_error = lambda *arguments: None  # an agent that is killed leaves in mid-request
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
-        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": self.url}
+        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": self.url, "OTEL_BSP_SCHEDULE_DELAY": "100"}
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def stop(self):

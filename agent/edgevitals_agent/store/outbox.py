@@ -11,17 +11,21 @@ from edgevitals_agent.store.database import Database
 from edgevitals_agent.store.dates import Dates
 from edgevitals_agent.store.incidents import Incidents
 from edgevitals_agent.store.keep import ROUTINE_S, Rank
-from edgevitals_exporters.model import IncidentUpdate, LateQuant, Quant, Sendable
+from edgevitals_exporters.model import IncidentUpdate, LateQuant, Quant, Sendable, Trace
 
 _INCIDENT, _ANOMALOUS, _HEALTHY, _DEFERRED = range(4)
 _SETTLE_S = 2.5  # an incident waits for the rest of its lines and frames
-_MOST_SPANS = 2048
+MOST_SPANS = 2048
 
 
 class Parcel(NamedTuple):
     priority: int
     id: int
     content: Sendable
+
+    @property
+    def spans(self) -> int:
+        return len(self.content.spans) if isinstance(self.content, Trace) else 1
 
 
 class Outbox:
@@ -63,7 +67,7 @@ class Outbox:
         spans = 0
         for priority, parcel_id, kind, row, body in rows:
             is_with_others = parcels and priority == _DEFERRED != parcels[0].priority
-            if len(parcels) >= count or spans >= _MOST_SPANS or is_with_others:
+            if len(parcels) >= count or spans >= MOST_SPANS or is_with_others:
                 break
             if parcel_id in self._settling:
                 continue
@@ -72,7 +76,7 @@ class Outbox:
                 self._delete(priority, parcel_id)
             else:
                 parcels.append(Parcel(priority, parcel_id, content))
-                spans += len(getattr(content, "spans", "."))
+                spans += parcels[-1].spans
         return parcels
 
     def remove(self, parcels: Sequence[Parcel]) -> None:

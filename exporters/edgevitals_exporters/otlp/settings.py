@@ -8,6 +8,7 @@ from typing import Mapping
 from urllib.parse import urlsplit
 
 _LONGEST_TIMEOUT_S = 60
+_INTERVALS = {"traces": ("OTEL_BSP_SCHEDULE_DELAY", 5000), "metrics": ("OTEL_METRIC_EXPORT_INTERVAL", 60_000)}
 
 
 class SettingsError(Exception):
@@ -19,7 +20,7 @@ class Settings:
     protocol: str
     shown: str  # the endpoint, less any password or query
     timeout_s: float
-    interval_s: float
+    interval_s: float  # between two exports, unless there is a backlog
 
 
 def for_signal(signal: str, environment: Mapping[str, str]) -> Settings | None:
@@ -48,8 +49,8 @@ def for_signal(signal: str, environment: Mapping[str, str]) -> Settings | None:
             )
     # The specification counts the timeout in milliseconds and the Python SDK in seconds, so it is capped.
     timeout_s = min(_number(*lookup("TIMEOUT"), 10), _LONGEST_TIMEOUT_S)
-    interval = "OTEL_METRIC_EXPORT_INTERVAL"
-    interval_s = _number(interval, environment.get(interval, "").strip(), 60_000) / 1000
+    interval, default_ms = _INTERVALS[signal]
+    interval_s = _number(interval, environment.get(interval, "").strip(), default_ms) / 1000
     return Settings(protocol, _shown(variable, endpoint, protocol), timeout_s, interval_s)
 
 

@@ -114,7 +114,7 @@ def test_a_segfault_in_a_worker_thread_is_tied_to_its_process(agent):
             with ev.stage("decode"):
                 say(ev.current_frame().trace_id)
                 sys.stdin.readline()
-                kernel(f"python3[{threading.get_native_id()}]: segfault at 0 ip 00007f1 sp 00007ff error 4 in libc.so.6")
+                kernel(f"python3[{threading.get_native_id()}]: segfault at 0 ip 07f1 sp 07ff error 4 in libc.so.6")
                 ctypes.string_at(0)  # _exit handles it, so that the machine's own kernel logs nothing
 
         threading.Thread(target=crash).start()
