@@ -1,0 +1,37 @@
+# Every target sets up what it needs, in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+PYTEST_ARGS ?=
+
+BIN := $(VENV)/bin
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard instrumentation/edgevitals/ring/*.[ch])
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint bench wheelhouse
+
+demo: $(VENV)/.has-onnx
+	$(BIN)/edgevitals demo $(DEMO_ARGS)
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n 3 --dist loadfile $(PYTEST_ARGS)
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	PYTHONPATH=instrumentation:exporters:agent $(BIN)/lint-imports
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/frame_cost.py
+
+wheelhouse: $(VENV)/.has-wheelhouse
+	PATH="$(abspath $(BIN)):$$PATH" scripts/wheelhouse wheelhouse
+
+# The stem names one of pyproject.toml's extras.
+$(VENV)/.has-%: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV) || { echo "On Debian or Ubuntu, first: sudo apt install python3-venv" >&2; exit 1; }
+	$(BIN)/python -m pip install --quiet --upgrade pip
