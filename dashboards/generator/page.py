@@ -80,4 +80,6 @@ def to_json(builder: dashboard.Dashboard) -> str:
     built = builder.build()
     for number, panel in enumerate(built.panels or [], 1):
         panel.id_val = number
+    for control in (*(built.links or []), *(built.annotations.list_val or [])):
+        control.placement = None  # the SDK's default tucks them away in a menu
     return json.dumps(built, cls=JSONEncoder, indent=2, sort_keys=True) + "\n"

@@ -1,6 +1,8 @@
 """The committed dashboards."""
 
 import json
+import re
+import time
 from pathlib import Path
 
 SERVER = Path(__file__).parents[2] / "dashboards/server"
@@ -19,3 +21,10 @@ def panel_named(name, title):
 def expressions(dashboard):
     annotations = dashboard["annotations"].get("list", [])
     return [query["expr"] for query in annotations + [t for panel in panels(dashboard) for t in panel["targets"]]]
+
+
+def filled(expr, instance=".+", rate_interval="20s"):
+    """A query as Grafana would send it, for the last hour."""
+    values = {"job": ".+", "instance": instance, "pipeline": ".+", "__rate_interval": rate_interval, "__range": "1h"}
+    values["__from"] = str(int(time.time() - 3600) * 1000)
+    return re.sub(r"\$([a-z_]+)", lambda match: values[match[1]], expr)

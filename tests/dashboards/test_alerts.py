@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.dashboards.shipped import SERVER
+from tests.dashboards.shipped import SERVER, filled, panel_named
 from tests.support.waiting import require
 
 RULES_FILE = SERVER / "prometheus/alerts.yml"
@@ -108,17 +108,23 @@ QUIET = {
 }
 
 
-def assert_fires(names, series, folder):
+def assert_value(expr, expected, series, folder):
+    """`expected` maps the labels of each result to its value."""
     inputs = [
         {"series": name.replace("{", '{job="edgevitals", instance="a", ').replace(", }", "}"), "values": values}
         for name, values in series.items()
     ]
-    samples = [{"labels": f'{{alertname="{name}", instance="a"}}', "value": 1} for name in names]
-    firing = {"expr": 'count by (alertname, instance) (ALERTS{alertstate="firing"})', "eval_time": "60m"}
-    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": [{**firing, "exp_samples": samples}]}
+    samples = [{"labels": labels, "value": value} for labels, value in expected.items()]
+    query = {"expr": expr, "eval_time": "60m", "exp_samples": samples}
+    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": [query]}
     (folder / "case.yml").write_text(json.dumps({"rule_files": [str(RULES_FILE)], "tests": [case]}))
     result = subprocess.run([require("promtool"), "test", "rules", folder / "case.yml"], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def assert_fires(names, series, folder):
+    expected = {f'{{alertname="{name}", instance="a"}}': 1 for name in names}
+    assert_value('count by (alertname, instance) (ALERTS{alertstate="firing"})', expected, series, folder)
 
 
 @pytest.mark.system
@@ -131,6 +137,27 @@ def test_just_these_alerts_fire(names, series, tmp_path):
 @pytest.mark.parametrize("series", [series for _, series in QUIET.values()], ids=list(QUIET))
 def test_no_alert_fires(series, tmp_path):
     assert_fires([], series, tmp_path)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("case", "score"),
+    [
+        ("a stuck frame", 128),
+        ("a fault before the first scrape", 64),
+        ("a pushing device goes away", 32),
+        ("one camera of two stops", 16),
+        ("a standing fallback", 8),
+        ("a tenth of frames late", 4),
+        ("lasting drift", 2),
+        ("a drill", 0),
+        ("a model upgrade long ago", 0),
+    ],
+)
+def test_the_fleet_dashboard_ranks_the_same_cases(case, score, tmp_path):
+    expr = panel_named("fleet", "Devices, worst first")["targets"][0]["expr"]
+    series = {**INFO, **{**FIRING, **QUIET}[case][1]}
+    assert_value(filled(expr, rate_interval="4m"), {'{instance="a"}': score}, series, tmp_path)
 
 
 @pytest.mark.parametrize("cases", [FIRING, QUIET], ids=["firing", "quiet"])

@@ -28,7 +28,7 @@ def links(dashboard):
 
 
 @pytest.mark.system
-@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")  # which Grafana 11 and older cannot load
+@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
 def test_the_committed_files_are_what_the_generator_writes():
     pytest.importorskip("grafana_foundation_sdk")
     from edgevitals_dashboards.generator.__main__ import render
@@ -47,7 +47,8 @@ def test_grafanas_schema_knows_every_key(dashboard):
     from grafana_foundation_sdk.models.dashboard import Dashboard
 
     register_default_plugins()
-    assert json.loads(json.dumps(Dashboard.from_json(dashboard), cls=JSONEncoder)) == dashboard
+    written = json.dumps(Dashboard.from_json(dashboard), cls=JSONEncoder)
+    assert json.loads(written.replace(', "placement": "inControlsMenu"', "")) == dashboard  # a default that we drop
 
 
 @each_dashboard

@@ -9,7 +9,7 @@ import pytest
 
 from tests.dashboards import devices
 from tests.dashboards.prometheus import Prometheus
-from tests.dashboards.shipped import DASHBOARDS, panel_named, panels
+from tests.dashboards.shipped import DASHBOARDS, filled, panel_named, panels
 from tests.support.agent import Agent
 from tests.support.waiting import wait_for
 
@@ -17,12 +17,6 @@ pytestmark = pytest.mark.system
 
 PANELS = {f"{name}: {panel['title']}": panel for name, board in DASHBOARDS.items() for panel in panels(board)}
 each_way = pytest.mark.parametrize("instance", ["scraped", "pushed"])
-
-
-def filled(expr, instance=".+"):
-    values = {"job": ".+", "instance": instance, "pipeline": ".+", "__rate_interval": "20s", "__range": "1h"}
-    values["__from"] = str(int(time.time() - 3600) * 1000)
-    return re.sub(r"\$([a-z_]+)", lambda match: values[match[1]], expr)
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +103,13 @@ def test_each_variable_offers_its_choices(prometheus, name):
     for variable in DASHBOARDS[name]["templating"]["list"][1:]:
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         assert prometheus.ask(f"label/{label}/values", **{"match[]": filled(series)}) == expected[variable["name"]]
+
+
+def test_a_trace_names_its_device_board_driver_and_model_version(idle_agent, collector):
+    devices.start(idle_agent, "line7-a", "rk3588", devices.HEALTHY, collector.env)
+    span = collector.await_span(name="detector")
+    where = [span.resource[name] for name in ("service.instance.id", "edge.board", "edge.driver")]
+    assert [*where, span.attributes["edge.model_version"]] == ["line7-a", "Radxa ROCK 5B", "rknpu 0.9.8", "v1"]
 
 
 def test_the_rules_alert_alike_on_scraped_and_pushed_devices(prometheus):

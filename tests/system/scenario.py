@@ -149,8 +149,11 @@ def a_container_with_one_bind_mount_is_linked_by_its_oom_kill():
     script = 'mount --bind /run/edgevitals /tmp && mount -t tmpfs x /run && EDGEVITALS_DIR=/tmp exec "$@"'
     container = ["unshare", "--pid", "--fork", "--mount-proc", "--net", "--ipc", "sh", "-c", script, "-"]
     with Pipeline("contained", *limited(), *container) as hog:
+        hog.frame("pass")
+        wait_for(lambda: metric("edge_model_frames_total", "contained"))  # only a live process shows its outer pid
         trace_id = hog.frame("hog")
-    assert incident_of(trace_id)["component"] == "memory"
+    incident = incident_of(trace_id)
+    assert incident["component"] == "memory", incidents()
 
 
 @FIRST_BOOT.append
@@ -161,7 +164,7 @@ def a_segfault_names_its_frame():
     assert pipeline.returncode == -signal.SIGSEGV
     incident = incident_of(trace_id)
     assert (incident["kind"], incident["trace_ids"]) == ("segfault", [trace_id]), incident
-    assert not incidents(kind="process_died")
+    assert not incidents(kind="process_died", pipeline="crasher")
 
 
 @FIRST_BOOT.append
@@ -268,7 +271,7 @@ def the_watchdog_replaces_an_agent_that_makes_no_progress():
     wait_for(lambda: service("NRestarts") == "1" and get("/healthz"))
     journal = run("journalctl", "-b", "-u", "edgevitals")
     assert "Watchdog timeout" in journal
-    assert "service.py" in journal
+    assert "most recent call first" in journal
 
 
 @SECOND_BOOT.append

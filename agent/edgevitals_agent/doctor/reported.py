@@ -35,7 +35,15 @@ def findings(agent: str, status: Status) -> Iterator[Finding]:
     yield from _sensors(status, reinstall)
     yield from _collector(status)
     for key in sorted(problems.keys() - {"kernel log", "clock", *_COLLECTOR_PROBLEMS}):
-        yield Finding("agent", "failure", problems[key], reinstall)
+        yield _other(key, problems[key], reinstall)
+
+
+def _other(key: str, problem: str, reinstall: str) -> Finding:
+    if key == "store":
+        return Finding("store", "failure", problem, f"df -h /{plans.STATE}")
+    if key.startswith(("folder ", "cursors ")):
+        return Finding("ring folder", "failure", problem, reinstall)
+    return Finding("agent", "warning", problem, "journalctl -eu edgevitals")  # a past event, such as a damaged ring
 
 
 def _producers(status: Status) -> Finding:

@@ -1,7 +1,7 @@
 import json
 import subprocess
 
-from edgevitals_agent.doctor import machine
+from edgevitals_agent.doctor import machine, reported
 from tests.agent.board.fake_tree import unpack, write
 from tests.support.agent import edgevitals
 from tests.support.waiting import free_port, wait_for
@@ -98,6 +98,18 @@ def test_a_collector_that_refuses_the_token_fails(idle_agent, collector):
     findings = doctor(agent.url, agent.rings)
     assert failures(findings) == ["collector"]
     assert "check the token" in findings["collector"]["detail"]
+
+
+def test_a_stray_file_among_the_rings_is_only_a_warning(agent):
+    (agent.rings / "stray.ring").write_text("not a ring")
+    agent.await_metric("edge_agent_rings_rejected_total", 1)
+    findings = doctor(agent.url, agent.rings)
+    assert (failures(findings), findings["agent"]["result"]) == ([], "warning")
+
+
+def test_a_store_that_cannot_be_written_fails(agent):
+    status = {**agent.ask("/api/status"), "problems": {"store": "the disk is full"}}
+    assert [one.check for one in reported.findings(agent.url, status) if one.result == "failure"] == ["store"]
 
 
 def test_rings_from_before_the_service_was_installed_are_pointed_out(tmp_path):
