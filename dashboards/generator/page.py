@@ -80,6 +80,8 @@ def to_json(builder: dashboard.Dashboard) -> str:
     built = builder.build()
     for number, panel in enumerate(built.panels or [], 1):
         panel.id_val = number
-    for control in (*(built.links or []), *(built.annotations.list_val or [])):
+    controls: list[models.DashboardLink | models.AnnotationQuery]
+    controls = [*(built.links or []), *(built.annotations.list_val or [])]
+    for control in controls:
         control.placement = None  # the SDK's default tucks them away in a menu
     return json.dumps(built, cls=JSONEncoder, indent=2, sort_keys=True) + "\n"
