@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import tempfile
@@ -23,6 +24,19 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+_HAS_ONNX = importlib.util.find_spec("onnxruntime") is not None
+
+
+def pytest_ignore_collect(collection_path):
+    """Modules in a folder of this name import ONNX Runtime as they load."""
+    return True if collection_path.name == "onnx" and not _HAS_ONNX else None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("onnx") and not _HAS_ONNX:
+        pytest.skip("needs onnxruntime")
 
 
 def pytest_unconfigure():

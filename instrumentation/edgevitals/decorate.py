@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from time import monotonic_ns
 
 from edgevitals.ring import layout
@@ -55,8 +56,6 @@ def _innermost(function: Any) -> Any:
 
 class _Function(core.Call or object):  # type: ignore[misc]
     """The C writer's wrapper, dressed as a function for `inspect`, `pickle` and the frameworks that use them."""
-
-    __wrapped__: Any
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -181,8 +180,6 @@ def _async_generator(recipe: core.Recipe, function: Any) -> Any:
 
 def _first_step(generator: Any) -> Any:
     """Hide the inner generator from the event loop, which at shutdown would close it while its wrapper does too."""
-    import sys
-
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
     try:

@@ -20,6 +20,7 @@ class Frame(core.Span):
     """One call of a pipeline, and one trace. It can be pickled, and used from any thread or process."""
 
     __slots__ = ()
+    _find_stage: Callable[..., core.Recipe]  # `spans.stage`, which that module sets, since it imports this one
 
     @property
     def trace_id(self) -> str:
@@ -33,9 +34,7 @@ class Frame(core.Span):
 
     def stage(self, name: str, *, sync: Callable[[], object] | None = None, wait: bool = False) -> ContextManager[None]:
         """A `with` that makes this frame current and times one stage of it."""
-        from edgevitals.spans import stage
-
-        return _Activation(self, stage(name, sync=sync, wait=wait))
+        return _Activation(self, self._find_stage(name, sync=sync, wait=wait))
 
     def activate(self) -> ContextManager[Frame]:
         """A `with` that makes this frame current, so that stages and wrapped models record into it."""

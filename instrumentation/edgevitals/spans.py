@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _MAX_CACHED = 4096
 _stages: dict[object, Stage] = {}
+_waits: dict[object, Stage] = {}
 _homes: dict[tuple[int, bool], Pipeline] = {}
 
 
@@ -149,9 +150,9 @@ def stage(name: Any = None, *, sync: Callable[[], object] | None = None, wait: b
     `sync` is called before the end is stamped, for a device that works asynchronously. A `wait` stage, such as a
     blocking camera read, does not count toward the frame's latency or deadline.
     """
-    if sync is None and not wait:
+    if sync is None:
         try:
-            return _stages[name]
+            return _waits[name] if wait else _stages[name]
         except (KeyError, TypeError):
             pass
     return _new_stage(name, sync, wait)
@@ -159,8 +160,8 @@ def stage(name: Any = None, *, sync: Callable[[], object] | None = None, wait: b
 
 def _new_stage(name: Any, sync: Callable[[], object] | None, wait: bool) -> Any:
     made = _named(name, lambda name: Stage(name, sync, wait))
-    if sync is None and not wait and isinstance(name, str) and len(_stages) < _MAX_CACHED:
-        _stages[name] = made
+    if sync is None and isinstance(name, str) and len(_stages) + len(_waits) < _MAX_CACHED:
+        (_waits if wait else _stages)[name] = made
     return made
 
 
@@ -197,4 +198,5 @@ def _synchronize(stage: Stage) -> None:
         guard.warn(f"sync of stage {stage.name!r} raised {guard.describe(error)}", key=f"sync {stage.name}")
 
 
+Frame._find_stage = staticmethod(stage)
 core.configure(Frame, process.upkeep, blame, _synchronize)

@@ -40,6 +40,7 @@ def test_a_decorated_function_is_still_that_function():
     assert (scale.__name__, scale.__doc__, scale.__module__) == ("scale", "Multiplies.", __name__)
     assert str(inspect.signature(scale)) == "(value: int, *, by: int = 2) -> int"
     assert typing.get_type_hints(scale) == {"value": int, "by": int, "return": int}
+    assert scale.__annotations__ == scale.__wrapped__.__annotations__
     assert inspect.isfunction(scale)
     assert pickle.loads(pickle.dumps(scale)) is copy.deepcopy(scale) is weakref.ref(scale)() is scale
     assert scale(3, by=5) == 15

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import edgevitals as ev
+from edgevitals import findings
 from edgevitals_exporters import catalogue
 from tests.support.recording import parents
 
@@ -72,6 +73,13 @@ def test_a_frame_ends_once_whichever_way_it_was_begun(own_recording, finish, out
     with PIPELINE as frame:
         finish(frame)
     assert [(trace.outcome, trace.error) for trace in own_recording.traces()] == [(outcome, error)] * 2
+
+
+def test_a_failure_found_in_a_copy_of_the_frame_fails_it_wherever_it_ends(own_recording):
+    frame = PIPELINE.start()
+    findings.fail(pickle.loads(pickle.dumps(frame)), "rknn_run returned -2")
+    frame.end()
+    assert own_recording.trace().outcome == "error"
 
 
 def test_drops_are_counted_by_reason(own_recording):

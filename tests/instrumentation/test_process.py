@@ -97,7 +97,7 @@ def test_signal_handlers_may_record_in_the_middle_of_recording(idle_agent):
     handled, frames = idle_agent.run(
         """
         handled, frames = [], 0
-        ev.fallback("opens_the_ring")
+        ev.fallback("opens_the_ring")  # what is recorded meanwhile counts as lost
         signal.signal(signal.SIGALRM, ev.pipeline("handler")(lambda *_: handled.append(1)))
         signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
         while len(handled) < 100:

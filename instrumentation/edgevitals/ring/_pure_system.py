@@ -82,12 +82,13 @@ def _run_queue_ns() -> int:
 def _load_libc() -> Any:
     global _libc
     if _libc is None:
+        _libc = False  # for a signal handler or a finalizer that records while the import is under way
         try:
             import ctypes
 
             libc: Any = ctypes.PyDLL(None)
             libc.text_type = ctypes.c_char * 96
             _libc = libc
-        except (ImportError, OSError):  # small images leave ctypes out
-            _libc = False
+        except (ImportError, OSError, AttributeError):  # small images leave ctypes out; or the host is importing it
+            pass
     return _libc
