@@ -128,7 +128,9 @@ class Api:
         matches = sorted({*self._store.traces.matching(prefix), *(id_ for id_ in unsealed if id_.startswith(prefix))})
         if len(matches) > 1:
             raise _Refusal(409, f"'{prefix}' is ambiguous: it begins {matches[0]} and {matches[1]}; give more digits")
-        trace = self._running(matches[0]) or self._store.traces.get(matches[0]) if matches else None
+        trace = self._store.traces.get(matches[0]) if matches else None
+        if matches and (trace is None or trace.outcome == "running"):
+            trace = self._running(matches[0]) or trace
         if trace is None and matches:
             raise _Refusal(425, "that frame has just ended, and is judged two seconds later; ask again")
         if trace is None:

@@ -83,17 +83,15 @@ class Sealer:
         self._store.traces.amend(frame.start_ns, frame.span_id, link)
 
     def _diagnose(self, frame: Frame) -> None:
-        assert frame.record is not None
         board = self._board.between(frame.start_ns, frame.end_ns)
         fallbacks = self._fallbacks.behind(frame) if frame.has_fallen_back else []
-        inside = [other for other in self._nested.get(frame.record[5], ()) if other.start_ns >= frame.start_ns]
+        inside = [other for other in self._nested.get(frame.trace_key, ()) if other.start_ns >= frame.start_ns]
         frame.causes = tuple(verdict.diagnose(case.build(frame, board, fallbacks), inside))
         frame.declared.pipeline.slow[frame.causes[0].cause].value += frame.is_new
 
     def _keep_with_family(self, frame: Frame, rank: Rank | None, now_ns: int) -> None:
         """A trace is kept whole: a nested frame that matters keeps its parent, and a parent its nested frames."""
-        assert frame.record is not None
-        trace = frame.record[5]
+        trace = frame.trace_key
         if frame.is_nested:
             family = self._nested.setdefault(trace, [])
             if len(family) < _MOST_NESTED:

@@ -103,8 +103,10 @@ class Assembler:
             elif FRAME_BEGIN <= kind <= FRAME_END:
                 if frame is None:
                     frame = ledger.add(frame_id, producer.declare(pipeline_id), producer)
-                elif frame.end_ns:
-                    continue  # a begin read after its end, or a second end from another process
+                elif frame.end_ns:  # a begin read after its end, or a second end, from another copy of the frame
+                    if kind == FRAME_END and flags & layout.FAILED and frame.outcome == "ok":
+                        frame.error = None
+                    continue
                 if kind == FRAME_END:
                     ledger.end(frame, record, is_new, is_stored)
                     continue

@@ -132,6 +132,11 @@ class Frame:
         return f"{self.record[4]:016x}{self.record[5]:016x}"
 
     @property
+    def trace_key(self) -> int:
+        """What the frames of one trace have in common: its ID's low half."""
+        return self.record[5] if self.record else self.id
+
+    @property
     def is_kept(self) -> bool:
         return self.rank is not None
 

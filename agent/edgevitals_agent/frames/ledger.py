@@ -36,7 +36,7 @@ class Ledger:
         self.closed = 0  # how many frames have begun to wait
         self.sealed = 0
         self.is_throttled = False
-        self.nested_progress: dict[int, int] = {}  # by the trace ID's low half
+        self.nested_progress: dict[int, int] = {}  # by trace
         self._now_ns = 0
         self._ended: list[Frame] = []
         self._ended_last_pass: list[Frame] = []
@@ -73,8 +73,7 @@ class Ledger:
 
     def note_nested(self, frame: Frame, time_ns: int) -> None:
         """A frame whose nested frames come and go is making progress."""
-        assert frame.record is not None
-        self.nested_progress[frame.record[5]] = time_ns
+        self.nested_progress[frame.trace_key] = time_ns
 
     def doubt(self, producer: Producer) -> None:
         """Records were lost, so what looks open may have ended. An explicit frame may have ended in any ring."""
@@ -193,7 +192,7 @@ class Ledger:
                 del self.open[frame.id], self.frames[frame.id]
             else:
                 self._forget(frame)
-        traces = {frame.record[5] for frame in self.open.values() if frame.record}
+        traces = {frame.trace_key for frame in self.open.values()}
         self.nested_progress = {trace: time for trace, time in self.nested_progress.items() if trace in traces}
 
 

@@ -10,6 +10,8 @@ from edgevitals_exporters import catalogue
 
 def close(frame: Frame, is_throttled: bool, now_ns: int) -> None:
     pipeline, deadline_ns, _ = frame.declared
+    if frame.error is not None and frame.outcome == "ok":  # another process failed it than the one that ended it
+        frame.outcome = "error"
     start_ns, end_ns, outcome = frame.start_ns, frame.end_ns, frame.outcome
     latency_ns = end_ns - start_ns
     if frame.stage_flags & WAIT:
@@ -26,7 +28,7 @@ def close(frame: Frame, is_throttled: bool, now_ns: int) -> None:
     if outcome in ("dropped", "abandoned"):  # these have no latency
         if outcome == "dropped" and frame.is_new:
             pipeline.series(catalogue.DROPPED, frame.drop_reason).value += 1
-        if frame.drop_reason != "never_ended":
+        if outcome == "dropped" and frame.drop_reason != "never_ended":
             pipeline.last_by_source[source] = max(ended_ns, pipeline.last_by_source.get(source, 0))
         return
 

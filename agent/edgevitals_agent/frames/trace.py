@@ -65,7 +65,7 @@ def to_trace(frame: Frame, now_ns: int) -> Trace:
         outcome=frame.outcome,
         latency_ns=frame.latency_ns if frame.end_ns else root.duration_ns,
         spans=[root, *sorted(stages, key=lambda span: (span.offset_ns, -span.duration_ns))],
-        error=frame.error,
+        error=None if frame.outcome == "ok" else frame.error,
         fallback=frame.has_fallen_back,
         deadline_ns=frame.declared.deadline_ns or None,
         attributes=dict(frame.attributes),

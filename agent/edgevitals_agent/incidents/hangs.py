@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from edgevitals.ring.layout import EXPLICIT
 from edgevitals_agent.frames.frame import Frame
 from edgevitals_agent.frames.ledger import Ledger
 from edgevitals_agent.incidents.book import Book
@@ -20,36 +21,37 @@ class Hangs:
 
     def check(self, ledger: Ledger, now_ns: int) -> list[Frame]:
         """Returns the frames that have just been found hung."""
-        by_trace: dict[int, list[Frame]] = {}
-        for frame in ledger.open.values():
-            by_trace.setdefault(frame.record[5] if frame.record else frame.id, []).append(frame)
         before, self.hung = self.hung, {}
+        suspects = [frame for frame in ledger.open.values() if _is_hung(frame, now_ns)]
+        # A frame is not stuck while one nested in it advances, and otherwise shares that one's incident.
+        advanced = dict(ledger.nested_progress)
+        for frame in ledger.open.values() if suspects else ():
+            if frame.is_nested:
+                advanced[frame.trace_key] = max(advanced.get(frame.trace_key, 0), frame.progress_ns())
+        inner: dict[int, Incident | None] = {}
         found = []
-        for trace, frames in by_trace.items():
-            # Innermost first. A frame is not stuck while one nested in it advances, and shares that one's incident.
-            progress_ns, incident = 0, None
-            for frame in sorted(frames, key=lambda frame: -frame.start_ns):
-                is_parent = any(other.start_ns > frame.start_ns and other.is_nested for other in frames)
-                if not is_parent:
-                    progress_ns, incident = 0, None
-                progress_ns = max(progress_ns, frame.progress_ns(), ledger.nested_progress.get(trace, 0))
-                if not _is_hung(frame, now_ns - progress_ns):
-                    continue
-                if frame in before and before[frame][1] == progress_ns:
-                    self.hung[frame] = before[frame]
-                    incident = self._book.get(before[frame][0])
-                    continue
-                since_ns = progress_ns + frame.declared.hang_after_ns
-                incident = incident or self._book.record(_describe(frame), since_ns, now_ns)
+        for frame in sorted(suspects, key=lambda frame: -frame.start_ns):
+            progress_ns = max(frame.progress_ns(), advanced.get(frame.trace_key, 0))
+            since_ns = progress_ns + frame.declared.hang_after_ns
+            if since_ns > now_ns:
+                continue
+            if frame in before and before[frame][1] == progress_ns:
+                self.hung[frame] = before[frame]
+            else:
+                incident = inner.get(frame.trace_key) or self._book.record(_describe(frame), since_ns, now_ns)
                 self._book.link(incident, frame, since_ns)
                 self.hung[frame] = (incident.key, progress_ns)
                 found.append(frame)
+            if frame.is_nested:
+                inner[frame.trace_key] = self._book.get(self.hung[frame][0])
         self._book.set_active("hang", {key for key, _ in self.hung.values()}, now_ns)
         return found
 
 
-def _is_hung(frame: Frame, idle_ns: int) -> bool:
-    if not 0 < frame.declared.hang_after_ns <= idle_ns or (frame.is_doubtful and not frame.open):
+def _is_hung(frame: Frame, now_ns: int) -> bool:
+    if not frame.open and (frame.is_doubtful or frame.flags & EXPLICIT):
+        return False
+    if not 0 < frame.declared.hang_after_ns <= now_ns - frame.progress_ns():
         return False
     workers = frame.workers()
     return bool(workers) and all(worker.is_alive and worker.is_drained for worker in workers)

@@ -62,20 +62,25 @@ def _waterfall(rows: list[Bar], width: int) -> Iterator[Text]:
     names = [text("  " * min(row.depth, 6) + row.label) for row in rows]
     name_width = min(_WIDEST_NAME, max(5, *(cell_len(name.plain) for name in names)))
     bar_width = max(10, min(_WIDEST_BAR, width - name_width - 34))
-    usual, extra, idle = "▒", "█", "·"
-    yield Text(f"{'stage':<{name_width}} {'took':>9} {'usual':>9}  {usual} usual  {extra} extra  {idle} waiting", "dim")
+    yield Text(f"{'stage':<{name_width}} {'took':>9} {'usual':>9}  ▒ usual  █ extra  ░ no usual  · wait", "dim")
     for row, name in zip(rows, names):
         name.truncate(name_width, overflow="ellipsis", pad=True)
         start = min(bar_width - 1, int(row.start * bar_width))
         cells = max(1, min(bar_width - start, round(row.length * bar_width)))
-        over = round(cells * row.extra)
         yield Text.assemble(
             name,
             (f" {duration(row.duration_ms):>9}", "bold red" if row.extra else ""),
             (f" {duration(row.usual_ms):>9}  ", "dim"),
             " " * start,
-            (idle * cells, "dim")
-            if row.is_wait
-            else Text.assemble((usual * (cells - over), "cyan"), (extra * over, "red")),
+            _bar(row, cells),
             ("" if row.is_finished else " unfinished", "red"),
         )
+
+
+def _bar(row: Bar, cells: int) -> Text:
+    if row.is_wait:
+        return Text("·" * cells, "dim")
+    if row.usual_ms is None:
+        return Text("░" * cells, "magenta")
+    over = round(cells * row.extra)
+    return Text.assemble(("▒" * (cells - over), "cyan"), ("█" * over, "red"))

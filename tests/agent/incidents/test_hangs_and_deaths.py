@@ -44,6 +44,15 @@ def test_a_hang_is_reported_while_it_lasts_and_clears_when_it_ends(agent):
     assert (agent.metric("edge_model_hung_frames"), len(agent.frames())) == (0, 1)
 
 
+def test_a_frame_and_the_one_nested_in_it_hang_as_one_incident(agent):
+    agent.spawn("""
+        with ev.pipeline("outer", hang_after_s=0.2), ev.pipeline("inner", hang_after_s=0.2), ev.stage("npu"):
+            sys.stdin.read()
+    """)
+    agent.await_metric("edge_model_hung_frames", 2)
+    assert [(incident["pipeline"], incident["count"]) for incident in agent.incidents()] == [("inner", 1)]
+
+
 def test_a_hang_is_not_reported_again_by_a_restarted_agent(agent):
     stuck(agent, 0.1)
     agent.await_incident(kind="hang")
