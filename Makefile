@@ -10,7 +10,7 @@ export ORT_DISABLE_TELEMETRY := 1
 .PHONY: demo test lint bench wheelhouse
 
 demo: $(VENV)/.has-onnx
-	$(BIN)/edgevitals demo $(DEMO_ARGS)
+	$(BIN)/edgevitals demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 3 --dist loadfile $(PYTEST_ARGS)

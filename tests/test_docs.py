@@ -1,0 +1,38 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from edgevitals_agent.board import metrics as board
+from edgevitals_agent.commands import COMMANDS
+from edgevitals_exporters import catalogue, metrics
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_metrics_page_lists_each_metric_with_its_type_and_labels():
+    rows = re.findall(r"^\| `(edge_\w+)` \| (\w+) \|([^|]*)\|", (ROOT / "docs/metrics.md").read_text("utf-8"), re.M)
+    listed = {
+        (name, kind, tuple(re.findall(r"\w+", labels.replace("P", "pipeline model_version"))))
+        for name, kind, labels in rows
+    }
+    defined = [value for module in (catalogue, metrics, board) for value in vars(module).values()]
+    assert listed == {
+        (metric.name, metric.kind, metric.labels) for metric in defined if isinstance(metric, metrics.Metric)
+    }
+
+
+def test_every_command_is_documented():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    assert [name for name in COMMANDS if f"edgevitals {name}" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
