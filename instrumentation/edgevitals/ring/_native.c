@@ -12,6 +12,10 @@
 #define EV_RECORDS_ONLY_
 #include "edgevitals.h"
 
+/* Some headers since 3.12 take None for immortal, which it is not on the older Pythons that load this same build. */
+#undef Py_RETURN_NONE
+#define Py_RETURN_NONE return Py_INCREF(Py_None), Py_None
+
 /* Not tracked by the collector: the only cycle, between a scope and its inline stage, ends with the stage. */
 typedef struct Span {
     PyObject_HEAD
@@ -434,8 +438,10 @@ FUNCTION(exists) {
 
 FUNCTION(write_at) {
     Py_ssize_t offset, length;
-    const char *data;
-    if (!PyArg_ParseTuple(args, "ny#", &offset, &data, &length)) return NULL;
+    PyObject *bytes;
+    char *data;
+    /* Not "y#": built with the headers of 3.13 or later, that raises on older Pythons. */
+    if (!PyArg_ParseTuple(args, "nS", &offset, &bytes) || PyBytes_AsStringAndSize(bytes, &data, &length)) return NULL;
     if (offset < 0 || offset > EV_RING_OFFSET_ - length) return PyErr_Format(PyExc_IndexError, "past the table");
     if (ring.records) memcpy(map_start() + offset, data, (size_t)length);
     Py_RETURN_NONE;
