@@ -83,5 +83,5 @@ def to_json(builder: dashboard.Dashboard) -> str:
     controls: list[models.DashboardLink | models.AnnotationQuery]
     controls = [*(built.links or []), *(built.annotations.list_val or [])]
     for control in controls:
-        control.placement = None  # the SDK's default tucks them away in a menu
+        control.placement = None  # type: ignore[assignment]  # the SDK's default tucks them away in a menu
     return json.dumps(built, cls=JSONEncoder, indent=2, sort_keys=True) + "\n"

@@ -216,6 +216,14 @@ def history_in_the_kernel_log_is_reported_once():
 
 
 @FIRST_BOOT.append
+def a_bad_config_file_stops_an_upgrade_and_not_the_agent():
+    pid = service("MainPID")
+    Path("/etc/edgevitals/config.toml").write_text('devise = "line7-a"\n')
+    assert "did you mean 'device'?" in run(COMMAND, "install", status=1)
+    assert service("MainPID") == pid != "0"
+
+
+@FIRST_BOOT.append
 def an_upgrade_from_a_home_folder_keeps_settings_data_and_rings():
     # It moves the service to an environment in a closed home, on a board whose NPU driver has appeared.
     run("install", "-d", "-m700", "-oalice", "/home/alice")
