@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import types
 from time import monotonic_ns
 
 from edgevitals.ring import layout
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 # inspect.CO_*; importing `inspect` would cost the host more than all the rest of this package.
 _GENERATOR = 0x20
 _COROUTINE = 0x80
+_ITERABLE_COROUTINE = 0x100
 _ASYNC_GENERATOR = 0x200
+_IMPLICITLY_BOUND = ("__init_subclass__", "__class_getitem__", "__new__")  # only if they are real functions
 
 
 def name_of(function: Any) -> str:
@@ -30,22 +33,35 @@ def wrap(recipe: core.Recipe, function: F) -> F:
     target: Any = function
     if isinstance(target, (staticmethod, classmethod)):
         return type(target)(wrap(recipe, target.__func__))  # type: ignore[return-value]
-    if not callable(target):
-        raise TypeError(f"cannot decorate {type(target).__name__}: it is not callable")
-    inner = _innermost(target)
-    code = getattr(inner, "__code__", None) or getattr(type(inner).__call__, "__code__", None)
-    flags = getattr(code, "co_flags", 0)
+    if not callable(target) or isinstance(target, type):
+        raise TypeError(f"cannot decorate {target!r}: it must be a function, a method or another callable, not a class")
+    flags = _flags(target)
     if flags & _COROUTINE:
         wrapper = _coroutine(recipe, target)
+    elif flags & _ITERABLE_COROUTINE:
+        wrapper = types.coroutine(_generator(recipe, target))
     elif flags & _GENERATOR:
         wrapper = _generator(recipe, target)
     elif flags & _ASYNC_GENERATOR:
         wrapper = _async_generator(recipe, target)
-    elif core.Call is not None and isinstance(target, type(wrap)):
+    elif _flags(getattr(target, "__wrapped__", None), through_wrappers=True) & _COROUTINE:
+        wrapper = _maybe_coroutine(recipe, target)
+    elif core.Call is not None and isinstance(target, types.FunctionType) and target.__name__ not in _IMPLICITLY_BOUND:
         wrapper = _Function(recipe, target)
     else:
         wrapper = _function(recipe, target)
-    return functools.update_wrapper(wrapper, target)  # type: ignore[return-value]
+    if isinstance(_innermost(target), (types.FunctionType, types.BuiltinFunctionType)):
+        return functools.update_wrapper(wrapper, target)  # type: ignore[return-value]
+    return _Object(recipe, target, wrapper)  # type: ignore[return-value]
+
+
+def _flags(function: Any, *, through_wrappers: bool = False) -> int:
+    function = _innermost(function)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    flags: int = getattr(code, "co_flags", 0)
+    if through_wrappers and isinstance(function, types.FunctionType):
+        flags |= _flags(getattr(function, "__wrapped__", None), through_wrappers=True)
+    return flags
 
 
 def _innermost(function: Any) -> Any:
@@ -59,7 +75,7 @@ class _Function(core.Call or object):  # type: ignore[misc]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(wrap)
+        return types.FunctionType
 
     def __getattr__(self, name: str) -> Any:
         if name == "__wrapped__":
@@ -71,6 +87,32 @@ class _Function(core.Call or object):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
+
+
+class _Object:
+    """Stands in for a callable object, such as a model or an `lru_cache`, whose other methods must go on working."""
+
+    __slots__ = ("__weakref__", "__wrapped__", "_call", "_recipe")
+
+    def __init__(self, recipe: core.Recipe, target: Any, call: Any) -> None:
+        for name, value in (("_recipe", recipe), ("__wrapped__", target), ("_call", call)):
+            object.__setattr__(self, name, value)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        return types.MethodType(self, instance) if binds else self
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return getattr(self.__wrapped__, "__qualname__", None) or (wrap, (self._recipe, self.__wrapped__))
 
 
 def _function(recipe: core.Recipe, function: Any) -> Any:
@@ -101,6 +143,46 @@ def _coroutine(recipe: core.Recipe, function: Any) -> Any:
         return result
 
     return wrapper
+
+
+def _maybe_coroutine(recipe: core.Recipe, function: Any) -> Any:
+    """For a plain wrapper around an `async def`: it may return the coroutine, or run it."""
+
+    async def finish(pending: _Pending, coroutine: Any) -> Any:
+        core.current.set(pending.span)
+        try:
+            return await coroutine
+        except BaseException as error:
+            core.leave(pending.span, error)
+            raise
+        finally:
+            core.leave(pending.span, None)
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        caller, span = core.current.get(), core.enter(recipe, True)
+        try:
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            core.leave(span, error)
+            raise
+        if not isinstance(result, types.CoroutineType):
+            core.leave(span, None)
+            return result
+        core.current.set(caller)
+        return finish(_Pending(span), result)
+
+    return wrapper
+
+
+class _Pending:
+    """Ends the span of a coroutine that is cancelled before it starts, and so runs no `finally`."""
+
+    def __init__(self, span: core.Span) -> None:
+        self.span = span
+
+    def __del__(self) -> None:
+        if not self.span._left:
+            core.leave(self.span, None)
 
 
 class _Stream:

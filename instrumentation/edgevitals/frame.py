@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, ContextManager
 
-_LATEST_NS = 1 << 63
+_FURTHEST_AHEAD_NS = 3600 * 10**9  # a reading of time.time_ns() is decades ahead
 
 
 class Frame(core.Span):
@@ -44,8 +44,8 @@ class Frame(core.Span):
         """Add a stage that was timed elsewhere, on `time.monotonic_ns`."""
         try:
             start, end = int(start_ns), int(end_ns)
-            if not 0 <= start <= end < _LATEST_NS:
-                raise ValueError(f"it runs from {start} to {end}")
+            if not 0 <= start <= end < monotonic_ns() + _FURTHEST_AHEAD_NS:
+                raise ValueError(f"it runs from {start} to {end}, which are not readings of time.monotonic_ns()")
             parent = core.innermost()
             parent_id = parent._id if parent is not None and parent._id != self._id and self._holds(parent) else 0
             core.prepare(self._tag, False)
@@ -153,6 +153,8 @@ class _Activation:
             scope._frame, scope._outer, scope._thread = frame, around, get_ident()
             scope._start_ns = core.prepare(frame._tag, around is None)
             core.current.set(scope)
+            if self._stage is None:
+                core.put(layout.tag(layout.ACTIVATED, 0, frame._pipeline), frame._id, 0, 0, 0, scope._start_ns, 0)
         if self._stage is None:
             return frame
         self._span = core.enter(self._stage)

@@ -29,6 +29,18 @@ def survive(doing: str, error: Exception) -> None:
     warn(f"{doing} failed, and the program carries on without it: {describe(error)}", key=doing)
 
 
+def is_from_signal_handler(error: BaseException) -> bool:
+    """Such an exception is the host's own, though it surfaces in our code."""
+    import signal
+
+    handlers = map(signal.getsignal, signal.valid_signals())
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    traceback = error.__traceback__
+    while traceback is not None and traceback.tb_frame.f_code not in codes:
+        traceback = traceback.tb_next
+    return traceback is not None
+
+
 def describe(error: object) -> str:
     """An exception as `Type: message`, and anything else as its text."""
     try:

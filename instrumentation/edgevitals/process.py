@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from _thread import RLock
 from time import monotonic_ns
 
-from edgevitals import guard
+from edgevitals import gc_pauses, guard
 from edgevitals.ring import folder, layout, table
 from edgevitals.ring.writer import core
 
@@ -17,7 +16,6 @@ DISABLED = (
 )
 
 _OPENING_WAIT_S = 0.25
-_SHORTEST_PAUSE_NS = 500_000
 
 
 class _Ring:
@@ -45,8 +43,7 @@ class _Ring:
         descriptor, path = folder.create_ring(folder.default_folder(), slots, core.WRITER, self.writer_id, attach)
         self.close()
         self.descriptor, self.status, self.path = descriptor, os.fstat(descriptor), os.fsencode(path)
-        if _time_collection not in gc.callbacks:
-            gc.callbacks.append(_time_collection)
+        gc_pauses.watch()
 
     def close(self) -> None:
         """A program that daemonizes closes every descriptor, so this number may be one of its own by now."""
@@ -59,7 +56,6 @@ class _Ring:
 
 
 _ring = _Ring()
-_collection_start_ns = 0
 
 
 def upkeep() -> None:
@@ -104,16 +100,6 @@ def _slots() -> int:
     return layout.DEFAULT_SLOTS
 
 
-def _time_collection(phase: str, details: dict[str, int]) -> None:
-    global _collection_start_ns
-    now = monotonic_ns()
-    if phase == "start":
-        _collection_start_ns = now
-    elif _collection_start_ns and now - _collection_start_ns >= _SHORTEST_PAUSE_NS:
-        pause = (_collection_start_ns, now - _collection_start_ns)
-        core.put(layout.tag(layout.COLLECTION), 0, details["generation"], 0, 0, *pause)
-
-
 def _after_fork() -> None:
     """The spans open at the fork are the parent's to end, and its ring must die when it does."""
     global _ring
@@ -121,8 +107,6 @@ def _after_fork() -> None:
     while span is not None:
         span._ended = span._left = True
         span = span._outer
-    if _time_collection in gc.callbacks:
-        gc.callbacks.remove(_time_collection)
     core.reset()
     _ring.close()
     _ring = _Ring()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from edgevitals import decorate, guard, process
+from edgevitals import decorate, gc_pauses, guard, process
 from edgevitals.frame import Frame, blame, start_frame
 from edgevitals.ring import layout, table
 from edgevitals.ring.writer import core
@@ -190,13 +190,18 @@ def _nanoseconds(argument: str, value: float | None, unit_ns: float) -> int:
     return max(1, int(min(float(value) * unit_ns, 1 << 62)))
 
 
-def _synchronize(stage: Stage) -> None:
+def _synchronize(span: Any) -> None:
+    """The program would not have made this call without us, so a failure goes on the frame and is not raised."""
     try:
-        assert stage._sync is not None
-        stage._sync()
+        span._recipe._sync()
     except Exception as error:
-        guard.warn(f"sync of stage {stage.name!r} raised {guard.describe(error)}", key=f"sync {stage.name}")
+        blame(span, error)
+        blame(span._frame, error)
+        if guard.is_from_signal_handler(error):  # such as a watchdog's, while the device hangs
+            raise
+        name = span._recipe.name
+        guard.warn(f"sync of stage {name!r} raised {guard.describe(error)}", key=f"sync {name}")
 
 
 Frame._find_stage = staticmethod(stage)
-core.configure(Frame, process.upkeep, blame, _synchronize)
+core.configure(Frame, process.upkeep, blame, _synchronize, gc_pauses.report_pauses)

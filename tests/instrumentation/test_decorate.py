@@ -5,6 +5,7 @@ import gc
 import inspect
 import pickle
 import time
+import types
 import typing
 import weakref
 
@@ -54,6 +55,42 @@ def test_methods_of_every_kind_are_named_after_themselves(own_recording):
 def test_partials_and_builtins_can_be_decorated(own_recording):
     assert ev.stage(functools.partial(pow, 2))(3) == ev.stage(wait=True)(abs)(-8) == 8
     assert [trace.pipeline for trace in own_recording.traces()] == ["pow", "abs"]
+
+
+class Model:
+    def __call__(self, value):
+        return value + self.bias
+
+    def __init_subclass__(cls):
+        cls.bias = 1
+
+    __init_subclass__ = ev.stage(__init_subclass__)
+
+
+def test_a_callable_object_keeps_its_other_methods(own_recording):
+    cached, model = ev.stage("cached")(functools.lru_cache(abs)), ev.stage("model")(Model())
+    model.bias = 2
+    assert (cached(-1), cached.cache_info().misses, pickle.loads(pickle.dumps(model))(1)) == (1, 1, 3)
+    assert type("Child", (Model,), {}).bias == 1
+    assert [trace.pipeline for trace in own_recording.traces()] == ["cached", "model", "__init_subclass__"]
+
+
+@pytest.mark.parametrize("runs_it", [False, True])
+def test_a_coroutine_behind_a_plain_decorator_is_one_frame(own_recording, runs_it):
+    @ev.stage("legacy")
+    @types.coroutine
+    def legacy():
+        yield
+
+    async def handle():
+        await legacy()
+        return 7
+
+    plain = functools.wraps(handle)(lambda: asyncio.run(handle()) if runs_it else handle())
+    result = ev.pipeline("hidden")(plain)()
+    assert ev.current_frame() is None
+    assert (result if runs_it else asyncio.run(result)) == 7
+    assert parents(own_recording.trace()) == [("legacy", "hidden")]
 
 
 def test_a_wrapper_in_a_cycle_is_collected():

@@ -123,6 +123,7 @@ def test_values_that_make_no_sense_are_ignored_with_a_warning(own_recording, cap
     before_ns = time.monotonic_ns()
     frame = PIPELINE.start(start_ns=time.time_ns())
     frame.record_stage("backwards", 5, 1)
+    frame.record_stage("wrong clock", time.time_ns(), time.time_ns())
     with frame.activate():
         ev.quant_error("high")
         ev.quant_error(float("nan"))

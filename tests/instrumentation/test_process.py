@@ -174,3 +174,32 @@ def test_a_crash_loop_with_no_agent_leaves_few_rings_and_counts_the_rest(idle_ag
     recording = Recording(idle_agent.rings)
     assert len(recording.traces()) == len(list(idle_agent.rings.iterdir())) == 17
     assert recording.registry.series(catalogue.RINGS_DISCARDED).value == 60 - 17
+
+
+def test_a_signal_that_arrives_during_a_collection_reaches_the_program(idle_agent):
+    program = idle_agent.spawn("""
+        import gc
+        with ev.pipeline("host"):
+            signal.signal(signal.SIGALRM, lambda *_: sys.exit(7))
+            gc.disable()
+            heap = [[] for _ in range(1_000_000)]
+            signal.setitimer(signal.ITIMER_REAL, 0.002)
+            gc.collect()
+            time.sleep(5)
+    """)
+    assert (program.communicate()[1], program.returncode) == ("", 7)
+
+
+def test_a_watchdog_that_fires_during_sync_reaches_the_program(idle_agent):
+    said = idle_agent.run("""
+        def bark(*_):
+            raise TimeoutError
+
+        signal.signal(signal.SIGALRM, bark)
+        try:
+            with ev.stage("gpu", sync=lambda: (signal.setitimer(signal.ITIMER_REAL, 0.01), time.sleep(30))):
+                pass
+        except TimeoutError:
+            say("caught", ev.current_frame())
+    """)
+    assert (said, [line["outcome"] for line in idle_agent.logged()]) == (["caught", "None"], ["error"])

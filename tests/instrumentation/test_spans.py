@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import gc
 import os
 import pickle
 import random
@@ -90,10 +91,10 @@ def test_sync_is_called_before_the_end_is_stamped(own_recording):
     assert trace.time_ns + trace.spans[1].offset_ns + trace.spans[1].duration_ns >= synced[0]
 
 
-def test_a_sync_that_raises_does_not_reach_the_program(own_recording, caplog):
+def test_a_sync_that_raises_fails_the_frame_and_not_the_program(own_recording, caplog):
     with ev.stage("bad sync", sync=lambda: 1 / 0):
         pass
-    assert own_recording.trace().outcome == "ok"
+    assert own_recording.trace().outcome == "error"
     assert "ZeroDivisionError" in caplog.text
 
 
@@ -112,6 +113,37 @@ def test_a_wait_stage_is_not_latency(own_recording):
         time.sleep(0.001)
     trace = own_recording.trace()
     assert trace.latency_ns == trace.spans[0].duration_ns - trace.spans[1].duration_ns
+
+
+def test_work_beside_a_wait_is_still_latency(own_recording):
+    async def run(name, **options):
+        with ev.stage(name, **options):
+            await asyncio.sleep(0.01)
+
+    async def both():
+        await asyncio.gather(run("read", wait=True), run("infer"))
+
+    with ev.pipeline("prefetching"):
+        asyncio.run(both())
+    trace = own_recording.trace()
+    assert trace.latency_ns >= trace.spans[2].duration_ns
+
+
+def test_a_wait_in_a_nested_frame_is_not_its_parents_latency(own_recording):
+    with ev.pipeline("outer"), ev.stage("call"), ev.pipeline("inner"), ev.stage("read", wait=True):
+        time.sleep(0.001)
+    inner, outer = own_recording.traces()
+    assert outer.latency_ns == outer.spans[0].duration_ns - inner.spans[1].duration_ns
+
+
+def test_a_slow_frame_reports_its_collections(own_recording):
+    heap = [[] for _ in range(300_000)]
+    with ev.pipeline("collecting", deadline_ms=1):
+        gc.collect()
+    (frame,) = own_recording.frames()
+    start_ns, end_ns = frame.producer.pauses[-1]
+    assert heap
+    assert frame.start_ns < start_ns < end_ns < frame.end_ns
 
 
 def test_one_pipeline_serves_many_threads(own_recording):
@@ -218,6 +250,7 @@ def test_pipelines_and_stages_can_be_pickled(own_recording):
         (lambda: ev.pipeline("p", hang_after_s=float("nan")), ValueError, "hang_after_s"),
         (lambda: ev.stage("s", sync=True), TypeError, "sync"),
         (lambda: ev.stage("s")(None), TypeError, "callable"),
+        (lambda: ev.stage("s")(dict), TypeError, "not a class"),
     ],
 )
 def test_a_wrong_argument_raises_at_set_up(declare, error, named):

@@ -40,7 +40,7 @@ typedef struct {
 
 static PyTypeObject *span_type, *recipe_type, *frame_type;
 static PyObject *current, *get_current, *set_current, *modules, *asyncio_name, *get_running_loop, *method_type;
-static PyObject *upkeep_hook, *blame_hook, *synchronize_hook;
+static PyObject *upkeep_hook, *blame_hook, *synchronize_hook, *after_slow_hook;
 
 /* The stable ABI has no PyContextVar_Get, so `current.get` is called; directly, where its C signature is the known one. */
 static PyObject *(*get_directly)(PyObject *, PyObject *const *, Py_ssize_t);
@@ -88,10 +88,14 @@ static uint64_t prepare(uint64_t tag, int outermost) {
     return now;
 }
 
-static void weigh(Recipe *recipe, uint64_t tag, uint64_t frame_id, uint64_t duration_ns) {
+static int weigh(Recipe *recipe, uint64_t tag, uint64_t frame_id, uint64_t duration_ns) {
     uint64_t usage[6];
-    if (ev_meter_weigh_(&meter, &recipe->usual_ns, recipe->deadline_ns, duration_ns, frame_id, usage))
-        put(EV_TAG_(EV_USAGE_, 0, 0) | (tag & EV_PIPELINE_MASK_), usage);
+    if (!ev_meter_weigh_(&meter, &recipe->usual_ns, recipe->deadline_ns, duration_ns, frame_id, usage)) return 0;
+    put(EV_TAG_(EV_USAGE_, 0, 0) | (tag & EV_PIPELINE_MASK_), usage);
+    PyObject *duration = PyLong_FromUnsignedLongLong(duration_ns);
+    int status = duration ? call_hook(after_slow_hook, duration, NULL) : -1;
+    Py_XDECREF(duration);
+    return status;
 }
 
 /* ---- Spans ---- */
@@ -234,21 +238,26 @@ static int leave(Span *span, PyObject *error) {
     int status = 0;
     if (!span->ended) {
         if (error) status = call_hook(blame_hook, span, error);
-        else if (span->recipe->has_sync) status = call_hook(synchronize_hook, span->recipe, NULL);
+        else if (span->recipe->has_sync) status = call_hook(synchronize_hook, span, NULL);
         uint64_t duration = ev_now_ns() - span->start_ns;
         span->ended = 1;
         if (span->frame) {
             put_stage(EV_STAGE_END_, span, duration);
         } else {
             put_frame(EV_FRAME_END_, span, duration);
-            weigh(span->recipe, span->tag, span->id, duration);
+            if (!status) status = weigh(span->recipe, span->tag, span->id, duration);
         }
     }
     span->left = 1;
     if (span->outer && span->outer->left) replace(&span->outer, skip_left(span->outer));
     Span *host = span->host, *outer = span->outer;
     if (host && host->inner == span) replace(&host->inner, outer && outer->host == host ? outer : NULL);
-    return span->owns_frame ? leave(span->frame, status ? NULL : error) | status : status;
+    if (!span->owns_frame) return status;
+    PyObject *type, *raised, *traceback; /* no hook may be called while an exception is set */
+    PyErr_Fetch(&type, &raised, &traceback);
+    status |= leave(span->frame, error);
+    if (type) PyErr_Restore(type, raised, traceback);
+    return status;
 }
 
 static void free_instance(PyObject *self) {
@@ -361,8 +370,14 @@ static PyObject *call_call(Call *self, PyObject *args, PyObject *kwargs) {
     }
     int status = leave(span, error);
     Py_DECREF((PyObject *)span);
-    if (!result) PyErr_Restore(type, error, traceback);
-    else if (status) Py_CLEAR(result);
+    if (status) { /* as in a `finally`, the later exception wins */
+        Py_CLEAR(result);
+        Py_XDECREF(type);
+        Py_XDECREF(error);
+        Py_XDECREF(traceback);
+    } else if (!result) {
+        PyErr_Restore(type, error, traceback);
+    }
     return result;
 }
 
@@ -402,9 +417,10 @@ static int parse_record(PyObject *record, unsigned long long *tag, uint64_t word
 }
 
 FUNCTION(configure) {
-    if (!PyArg_ParseTuple(args, "O!OOO", &PyType_Type, &frame_type, &upkeep_hook, &blame_hook, &synchronize_hook))
+    if (!PyArg_ParseTuple(args, "O!OOOO", &PyType_Type, &frame_type, &upkeep_hook, &blame_hook, &synchronize_hook,
+                          &after_slow_hook))
         return NULL;
-    Py_INCREF(args); /* which keeps all four for good */
+    Py_INCREF(args); /* which keeps them all for good */
     Py_RETURN_NONE;
 }
 
@@ -484,7 +500,7 @@ FUNCTION(weigh) {
     Recipe *recipe;
     unsigned long long tag, frame_id, duration_ns;
     if (!PyArg_ParseTuple(args, "O!KKK", recipe_type, &recipe, &tag, &frame_id, &duration_ns)) return NULL;
-    weigh(recipe, tag, frame_id, duration_ns);
+    if (weigh(recipe, tag, frame_id, duration_ns)) return NULL;
     Py_RETURN_NONE;
 }
 

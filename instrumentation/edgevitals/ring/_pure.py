@@ -50,7 +50,8 @@ _meter = Meter()
 _frame_type: type[Span]
 _upkeep: Callable[[], None]
 _blame: Callable[[Span, BaseException], None]
-_synchronize: Callable[[Recipe], None]
+_synchronize: Callable[[Span], None]
+_after_slow: Callable[[int], None]
 _random_bits: Callable[[int], int]
 
 
@@ -113,11 +114,12 @@ def configure(
     frame_type: type[Span],
     upkeep: Callable[[], None],
     blame: Callable[[Span, BaseException], None],
-    synchronize: Callable[[Any], None],
+    synchronize: Callable[[Span], None],
+    after_slow: Callable[[int], None],
 ) -> None:
     """Take the slow paths, which both writers share."""
-    global _frame_type, _upkeep, _blame, _synchronize
-    _frame_type, _upkeep, _blame, _synchronize = frame_type, upkeep, blame, synchronize
+    global _frame_type, _upkeep, _blame, _synchronize, _after_slow
+    _frame_type, _upkeep, _blame, _synchronize, _after_slow = frame_type, upkeep, blame, synchronize, after_slow
 
 
 def reset() -> None:
@@ -215,6 +217,7 @@ def weigh(recipe: Recipe, tag: int, frame_id: int, duration_ns: int) -> None:
         usage = _meter.read()
         if usage is not None:
             put(layout.tag(layout.USAGE) | tag & PIPELINE_MASK, frame_id, *usage)
+            _after_slow(duration_ns)
     # Quick to fall and slow to rise, so a long bad spell stays slow.
     recipe._usual_ns = usual + (usual >> 8) + 1 if 0 < usual < duration_ns else (usual + duration_ns) >> 1
 
@@ -288,7 +291,7 @@ def leave(span: Span, error: BaseException | None) -> None:
             if not span._ended:
                 _blame(span, error)
         elif span._recipe._has_sync and not span._ended:
-            _synchronize(span._recipe)
+            _synchronize(span)
     finally:  # a signal handler may raise in either
         span._left = True
         if not span._ended:
