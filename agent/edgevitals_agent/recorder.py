@@ -89,6 +89,9 @@ class Recorder:
             self._checkpoints.committed()
         self.rings.release_finished()
 
+    def save_cursors(self, kernel_offset_ns: int | None, now_ns: int) -> None:
+        self.rings.save_cursors(self.ledger.unended(now_ns), kernel_offset_ns)
+
     def publish(self) -> None:
         """Bring the gauges up to date."""
         offset_ns = self.store.dates.offset_ns
@@ -129,7 +132,8 @@ class Recorder:
                 if pipeline.name and producer.is_alive and producer.pid:
                     pids.setdefault(pipeline.name, set()).add(producer.pid)
         self.board.watch(pids)
-        if self.pipelines.retire_superseded(now_ns):
+        in_use = {declared.pipeline for p in self.rings if p.is_alive for declared in p.declared.values()}
+        if self.pipelines.retire(now_ns, in_use):
             known = {(pipeline.name, pipeline.version) for pipeline in self.pipelines}
             self.quality.forget(lambda labels: labels[:2] not in known)
             for producer in self.rings:

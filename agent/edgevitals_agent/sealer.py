@@ -19,8 +19,6 @@ from edgevitals_exporters.model import Quant, Trace
 
 _FAILED_WITHIN_S = 1
 _SLOW_WITHIN_S = 120  # a killed agent finds it again in the ring, so only a power cut can lose it
-_MOST_NESTED = 256
-_MOST_FAMILIES = 2048
 
 
 class Sealer:
@@ -41,7 +39,6 @@ class Sealer:
         self._keeper = keeper
         self._board = board
         self._resource = resource
-        self._nested: dict[int, list[Frame]] = {}  # by trace: sealed frames whose parent is not
         self._kept = registry.series(catalogue.TRACES_KEPT)
         self._skipped = registry.series(catalogue.TRACES_SKIPPED)
 
@@ -58,7 +55,7 @@ class Sealer:
             if frame.is_slow:
                 self._diagnose(frame)
             rank = self._keeper.rank(frame)
-            if frame.flags or self._nested:
+            if frame.parent or frame.nested:
                 self._keep_with_family(frame, rank, now_ns)
             elif rank is not None:
                 self._keep(frame, rank, now_ns)
@@ -85,28 +82,28 @@ class Sealer:
     def _diagnose(self, frame: Frame) -> None:
         board = self._board.between(frame.start_ns, frame.end_ns)
         fallbacks = self._fallbacks.behind(frame) if frame.has_fallen_back else []
-        inside = [other for other in self._nested.get(frame.trace_key, ()) if other.start_ns >= frame.start_ns]
-        frame.causes = tuple(verdict.diagnose(case.build(frame, board, fallbacks), inside))
+        frame.causes = tuple(verdict.diagnose(case.build(frame, board, fallbacks), frame.nested))
         frame.declared.pipeline.slow[frame.causes[0].cause].value += frame.is_new
 
     def _keep_with_family(self, frame: Frame, rank: Rank | None, now_ns: int) -> None:
         """A trace is kept whole: a nested frame that matters keeps its parent, and a parent its nested frames."""
-        trace = frame.trace_key
-        if frame.is_nested:
-            family = self._nested.setdefault(trace, [])
-            if len(family) < _MOST_NESTED:
-                family.append(frame)
-            if len(self._nested) > _MOST_FAMILIES:
-                del self._nested[next(iter(self._nested))]
-        else:
-            family = self._nested.pop(trace, [])
-            ranks = [other.rank for other in family if other.rank is not None]
-            rank = Rank(max([*ranks, rank or 0])) if ranks else rank
-            for other in family if rank is not None else ():
-                if not other.is_kept:
-                    self._keep(other, rank or Rank.SAMPLE, now_ns)
-        if rank is not None:
-            self._keep(frame, rank, now_ns)
+        parent, frame.parent = frame.parent, None
+        inherited = [frame.nested_rank, Rank.SAMPLE if parent is not None and parent.is_kept else None]
+        ranks = [known for known in (rank, *inherited) if known is not None]
+        if not ranks:
+            if parent is None:  # or a chain of frames, each begun in the one before, would stay in memory
+                frame.nested = tuple(other for other in frame.nested if other.is_sealed)
+            return
+        rank = Rank(max(ranks))
+        if parent is not None:
+            parent.nested_rank = max(rank, parent.nested_rank or 0)
+        family = [frame, parent] if parent is not None else [frame]
+        while family:
+            member = family.pop()
+            if member.is_sealed and member.record and not member.is_kept and not member.is_stored:
+                family += member.nested
+                member.nested = ()
+                self._keep(member, rank, now_ns)
 
     def _keep(self, frame: Frame, rank: Rank, now_ns: int) -> None:
         trace = self._trace(frame, now_ns)

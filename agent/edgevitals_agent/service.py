@@ -135,7 +135,7 @@ class Service:
         return fullest
 
     def _save_cursors(self) -> None:
-        self._recorder.rings.save_cursors(self._kernel_log.offset_ns)
+        self._recorder.save_cursors(self._kernel_log.offset_ns, self._clock.now_ns())
 
     def _finish(self) -> None:
         notify(self._notify_socket, "STOPPING=1")

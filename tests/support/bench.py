@@ -73,7 +73,7 @@ class Bench:
         logged, self._logged = self._logged, []
         self.recorder.step(logged, self.now)
         self.recorder.settle()
-        self.recorder.rings.save_cursors(None)
+        self.recorder.save_cursors(None, self.now)
 
     def run(self, seconds=3):
         for _ in range(int(seconds * 4)):

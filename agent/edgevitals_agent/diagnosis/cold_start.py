@@ -7,6 +7,7 @@ from edgevitals_agent.frames.frame import BETWEEN_STAGES
 
 _LEAST_IDLE_NS = 1_000_000_000
 _USUAL_GAPS = 10
+_COLDEST = 20  # times the usual; a TensorRT run of 1 ms has been seen to take 18 after a pause
 _FIRST_ADVICE = "Run the model once on dummy input at start-up, before the first real frame."
 _IDLE_ADVICE = "Accelerators power down and clocks drop when idle. Pin the clocks, or keep the model warm."
 
@@ -21,7 +22,8 @@ def find(case: Case) -> Finding | None:
     )
     if case.is_fair(first_ns):
         return Finding("cold_start", first_ns, f"this was the process's first run; {case.where()}", _FIRST_ADVICE)
-    if frame.idle_ns >= max(_LEAST_IDLE_NS, _USUAL_GAPS * case.timings.idle_ns):
+    cold_ns = min(sum(stage.extra_ns for stage in case.stages if stage.usual_ns), _COLDEST * case.timings.latency_ns)
+    if frame.idle_ns >= max(_LEAST_IDLE_NS, _USUAL_GAPS * case.timings.idle_ns) and case.is_fair(cold_ns):
         evidence = f"this was the first frame after {frame.idle_ns / 1e9:.1f} s idle; {case.where()}"
-        return Finding("cold_start", case.extra_ns, evidence, _IDLE_ADVICE)
+        return Finding("cold_start", cold_ns, evidence, _IDLE_ADVICE)
     return None

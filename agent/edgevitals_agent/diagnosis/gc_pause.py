@@ -12,14 +12,14 @@ _ADVICE = (
 
 def find(case: Case) -> Finding | None:
     frame = case.frame
-    pauses = [
-        (case.overlap_ns(interval), generation)
+    pauses = {
+        (start_ns, end_ns)
         for producer in (frame.producer, *frame.visitors)
-        for interval, generation in producer.pauses
-        if interval[0] < frame.end_ns and interval[1] > frame.start_ns
-    ]
-    paused_ns = sum(overlap_ns for overlap_ns, _ in pauses)
+        for start_ns, end_ns in producer.pauses
+        if start_ns < frame.end_ns and end_ns > frame.start_ns
+    }
+    paused_ns = sum(map(case.overlap_ns, pauses))
     if not case.is_fair(paused_ns):
         return None
-    evidence = f"the garbage collector ran for {ms(paused_ns)} (generation {max(pauses)[1]}); {case.where()}"
+    evidence = f"the garbage collector ran for {ms(paused_ns)}; {case.where()}"
     return Finding("gc_pause", paused_ns, evidence, _ADVICE)

@@ -62,12 +62,17 @@ class Assembler:
 
     def _take_batch(self, producer: Producer, batch: Batch) -> None:
         """After a restart a ring is read again from its oldest record, which rebuilds open frames and usual timings."""
-        counted, stored, _ = producer.resumed
+        counted, stored, _, unended = producer.resumed
+        is_overwritten_history = not producer.has_read and batch.sequence <= counted
+        if is_overwritten_history and batch.records:
+            self._take(producer, list(unended), is_new=False, is_stored=False)
+        producer.has_read |= bool(batch.records)
         if batch.lost:
             self._lost.value += max(0, min(batch.lost, batch.sequence - counted))
             producer.has_gaps = True
             producer.notes = Notes()
-            self._ledger.doubt(producer)
+            if not is_overwritten_history:
+                self._ledger.doubt(producer)
         records = batch.records
         first_unstored, first_new = max(0, stored - batch.sequence), max(0, counted - batch.sequence)
         if first_new:
@@ -121,7 +126,7 @@ class Assembler:
             frame.visitors += (frame.producer,)
             frame.producer = producer
         if frame.flags & layout.NESTED:
-            self._ledger.note_nested(frame, frame.start_ns)
+            self._ledger.nest(frame)
         if pipeline_id not in producer.has_run:
             producer.has_run.add(pipeline_id)
             if not producer.has_gaps and not frame.flags & EXPLICIT:

@@ -24,7 +24,8 @@ def load(folder: int, name: str, boot_id: str) -> Saved:
         with open(os.open(name, OPEN_UNTRUSTED, dir_fd=folder), "rb") as file:
             saved = orjson.loads(file.read(_MAX_BYTES)) if os.fstat(file.fileno()).st_uid == os.geteuid() else {}
         rings = {
-            ring: Cursor(int(counted), int(stored), pid) for ring, (counted, stored, pid) in saved["rings"].items()
+            ring: Cursor(int(counted), int(stored), pid, tuple(map(tuple, unended)))
+            for ring, (counted, stored, pid, unended) in saved["rings"].items()
         }
         return Saved(rings, saved["kernel_offset_ns"] if saved["boot_id"] == boot_id else None)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):

@@ -14,7 +14,7 @@ from edgevitals_agent.frames.pipelines import Pipeline
 from edgevitals_agent.frames.producer import Producer, whole_number
 from edgevitals_exporters.model import Quant
 
-_ABOUT_A_FRAME = frozenset({layout.YIELD, layout.RESUME, layout.ACTIVE, layout.SAMPLED})
+_ABOUT_A_FRAME = frozenset({layout.YIELD, layout.RESUME, layout.ACTIVATED, layout.ACTIVE, layout.SAMPLED})
 _MOST_DECIBELS = 200.0  # identical tensors have an infinite ratio, which JSON cannot hold
 
 
@@ -50,7 +50,7 @@ def take(record: Record, producer: Producer, ledger: Ledger, findings: Findings,
     """Records of a kind that this version does not know are skipped."""
     pipeline_id, _, kind, frame_id = record[:4]
     if kind == layout.COLLECTION:
-        producer.pauses.append(((record[7], record[7] + record[8]), record[4]))
+        producer.pauses.append((record[7], record[7] + record[8]))
         return
     fields = producer.notes.add(record) if layout.ATTRIBUTE <= kind <= layout.FALLBACK else None
     if fields is None and kind not in _ABOUT_A_FRAME and kind not in (layout.USAGE, layout.QUANT, layout.LEVELS):
@@ -72,7 +72,7 @@ def take(record: Record, producer: Producer, ledger: Ledger, findings: Findings,
     elif fields is not None:
         _annotate(frame, kind, fields)
     else:
-        _note_activity(frame, record)
+        _note_activity(frame, record, producer)
 
 
 def _annotate(frame: Frame, kind: int, fields: list[str]) -> None:
@@ -84,26 +84,41 @@ def _annotate(frame: Frame, kind: int, fields: list[str]) -> None:
         frame.attributes = {**frame.attributes, fields[0]: _value(fields[1], fields[2])}
 
 
-def _note_activity(frame: Frame, record: Record) -> None:
+def _note_activity(frame: Frame, record: Record, producer: Producer) -> None:
     _, flags, kind, _, stage_id, _, _, time_ns, duration_ns = record
     if kind == layout.USAGE:
         frame.usage = (*frame.usage[-MAX_FACTS:], Usage.of(record))
-    elif kind == layout.SAMPLED:
+        return
+    if kind == layout.SAMPLED:
         frame.is_sampled = True
+        return
+    frame.touched_ns = max(frame.touched_ns, time_ns + duration_ns)
+    if kind == layout.ACTIVATED:
+        if len(frame.holders) < MAX_FACTS:
+            frame.holders = {**frame.holders, time_ns: producer}
     elif kind == layout.ACTIVE:
-        frame.touched_ns = max(frame.touched_ns, time_ns + duration_ns)
+        frame.holders = {start_ns: holder for start_ns, holder in frame.holders.items() if start_ns != time_ns}
         if len(frame.active) < MAX_STAGES:
             frame.active += (((time_ns, time_ns + duration_ns), bool(flags & layout.HANDED_OFF)),)
     elif kind == layout.RESUME:
-        frame.touched_ns = time_ns
-        frame.suspended -= {stage_id}
+        _resume(frame, stage_id, time_ns)
     else:
-        frame.touched_ns = time_ns
-        if len(frame.suspended) < MAX_STAGES:
-            frame.suspended |= {stage_id}
+        if len(frame.suspended) < MAX_FACTS:
+            frame.suspended = {**frame.suspended, stage_id: time_ns}
         if not stage_id:
             frame.items += 1
             frame.first_item_ns, frame.last_item_ns = frame.first_item_ns or time_ns, time_ns
+
+
+def _resume(frame: Frame, stage_id: int, time_ns: int) -> None:
+    since_ns = frame.suspended.get(stage_id)
+    frame.suspended = {other: since for other, since in frame.suspended.items() if other != stage_id}
+    if stage_id and since_ns is not None:
+        if stage_id not in frame.yields and len(frame.yields) < MAX_FACTS:
+            frame.yields = {**frame.yields, stage_id: []}
+        stays = frame.yields.get(stage_id, [])
+        if len(stays) < MAX_STAGES:
+            stays.append((since_ns, time_ns))
 
 
 def _measure(record: Record, producer: Producer, pipeline: Pipeline, frame: Frame | None, is_new: bool) -> Measured:

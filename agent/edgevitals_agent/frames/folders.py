@@ -6,11 +6,11 @@ import glob
 import os
 import time
 from contextlib import suppress
-from typing import Iterator, Sequence
+from typing import Iterator, Mapping, Sequence
 
 from edgevitals.ring import folder as ring_folder
 from edgevitals.ring import locks
-from edgevitals.ring.reader import Reader, RingError
+from edgevitals.ring.reader import Reader, Record, RingError
 from edgevitals_agent.frames import cursors
 from edgevitals_agent.frames.pipelines import Pipelines
 from edgevitals_agent.frames.producer import Cursor, Producer
@@ -98,11 +98,13 @@ class Rings:
                 if producer.is_finished and (producer.stored > producer.reader.sequence or not self._cursor_name):
                     self._release(folder, name, producer)
 
-    def save_cursors(self, kernel_offset_ns: int | None) -> None:
+    def save_cursors(self, unended: Mapping[Producer, tuple[Record, ...]], kernel_offset_ns: int | None) -> None:
         assert self._cursor_name is not None
         for folder in self._folders.values():
             rings = {name: cursor for name, cursor in folder.saved.rings.items() if name in folder.passed_over}
-            rings.update({name: Cursor(p.counted, p.stored, p.pid) for name, p in folder.producers.items()})
+            rings.update(
+                {name: Cursor(p.counted, p.stored, p.pid, unended.get(p, ())) for name, p in folder.producers.items()}
+            )
             saved = cursors.Saved(rings, kernel_offset_ns)
             if saved != folder.saved:
                 folder.saved = saved

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Any, Iterator, Mapping, NamedTuple
 
 from edgevitals.ring import layout
 from edgevitals_agent.frames.intervals import Interval, length, uncovered
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from edgevitals_exporters.model import Cause, Incident, Quant
 
 MAX_STAGES = 1024
+MAX_NESTED = 256
 MAX_FACTS = 64  # of each kind: attributes, fallbacks, measures
+_DEEPEST = 64  # in a damaged ring, parents may form a loop
 BETWEEN_STAGES = ""  # the name under which time outside any stage is accounted
 
 
@@ -90,9 +92,8 @@ class Frame:
     is_slow = False
     is_judged = False  # its pipeline's spread was known when it ended
     is_sampled = False
-    is_sealed = False  # set only in a sampled frame, which is remembered for its comparison
+    is_sealed = False
     rank: int | None = None  # once it is kept
-    is_victim = False  # the kernel said that it killed the frame's process
     seen_ns = 0
     seal_ns = 0
     idle_ns = 0  # since its pipeline's previous frame
@@ -100,7 +101,13 @@ class Frame:
     error: str | None = None
     drop_reason = "unknown"
     attributes: Mapping[str, Any] = MappingProxyType({})
-    suspended: frozenset[int] = frozenset()  # generators at a yield: stage IDs, or 0 for the frame
+    suspended: Mapping[int, int] = MappingProxyType({})  # generators at a yield, since when: by stage ID, or 0
+    yields: Mapping[int, list[Interval]] = MappingProxyType({})  # and their earlier stays there
+    holders: Mapping[int, Producer] = MappingProxyType({})  # `activate` blocks that are open, by their start
+    parent: Frame | None = None  # the frame that it is nested in, until it is sealed
+    nested: tuple[Frame, ...] = ()
+    nested_waits: tuple[Interval, ...] = ()
+    nested_rank: int | None = None  # the highest of the nested frames that were kept
     items = 0
     first_item_ns = 0
     last_item_ns = 0
@@ -132,17 +139,8 @@ class Frame:
         return f"{self.record[4]:016x}{self.record[5]:016x}"
 
     @property
-    def trace_key(self) -> int:
-        """What the frames of one trace have in common: its ID's low half."""
-        return self.record[5] if self.record else self.id
-
-    @property
     def is_kept(self) -> bool:
         return self.rank is not None
-
-    @property
-    def is_nested(self) -> bool:
-        return bool(self.flags & layout.NESTED)
 
     @property
     def has_fallen_back(self) -> bool:
@@ -165,7 +163,7 @@ class Frame:
         parents = {span_id: record[5] for span_id, (record, _) in self.open.items()}
         workers = set()
         for span_id, (_, producer) in self.open.items():
-            for _ in range(len(parents)):  # the bound is for a damaged ring, where parents may form a loop
+            for _ in range(_DEEPEST):
                 if span_id in self.suspended or span_id not in parents:
                     break
                 span_id = parents[span_id]
@@ -174,6 +172,10 @@ class Frame:
         if self.outcome == "running" and self.record is not None and not self.flags & layout.EXPLICIT:
             workers.add(self.producer)
         return workers
+
+    def holding(self) -> set[Producer]:
+        """Its workers, and the live processes that have it active between stages."""
+        return self.workers() | {producer for producer in self.holders.values() if producer.is_alive}
 
     def progress_ns(self) -> int:
         ended = self.stages[-1][1][7] + self.stages[-1][1][8] if self.stages else 0
@@ -195,21 +197,31 @@ class Frame:
         return f"after the stage {self.stages[-1][0]}" if self.stages else "outside any stage"
 
     def waits(self) -> list[Interval]:
-        return [(record[7], record[7] + record[8]) for _, record in self.stages if record[1] & layout.WAIT]
+        """When it did nothing but wait. Work beside a wait stage still counts, unlike work around or inside one."""
+        stages = {stage.id: stage for stage in self.finished_stages()}
+        waiting = [stage for stage in stages.values() if stage.flags & layout.WAIT]
+        around = {stage.id for wait in waiting for stage in _lineage(wait, stages)}
+        beside = [
+            interval
+            for stage in stages.values()
+            if stage.id not in around and not any(other.flags & layout.WAIT for other in _lineage(stage, stages))
+            for interval in self._running(stage)
+        ]
+        own = [part for wait in waiting for interval in self._running(wait) for part in uncovered(interval, beside)]
+        return [*own, *self.nested_waits]
 
     def own_intervals(self) -> dict[str, list[Interval]]:
         """When each stage was running and none of its children was. Waits are left out."""
         stages = self.finished_stages()
-        children: dict[int, list[Interval]] = {}
-        known = {stage.id for stage in stages}
+        children: dict[int, list[Interval]] = {stage.id: [*self.nested_waits] for stage in stages}
+        children[0] = [*self.nested_waits]
         for stage in stages:
-            parent_id = stage.parent_id if stage.parent_id in known else 0
-            children.setdefault(parent_id, []).append((stage.start_ns, stage.end_ns))
-        own = {BETWEEN_STAGES: uncovered((self.start_ns, self.end_ns), children.get(0, ()))}
+            children.get(stage.parent_id, children[0]).extend(self._running(stage))
+        own = {BETWEEN_STAGES: uncovered((self.start_ns, self.end_ns), children[0])}
         for stage in stages:
             if not stage.flags & layout.WAIT:
-                whole = (stage.start_ns, stage.start_ns + stage.duration_ns)
-                own.setdefault(stage.name, []).extend(uncovered(whole, children.get(stage.id, ())))
+                parts = (part for whole in self._running(stage) for part in uncovered(whole, children[stage.id]))
+                own.setdefault(stage.name, []).extend(parts)
         return own
 
     def own_times(self) -> dict[str, int]:
@@ -228,3 +240,17 @@ class Frame:
 
     def queue_ns(self) -> int:
         return length(self.queue_gaps())
+
+    def _running(self, stage: Stage) -> list[Interval]:
+        """All of a stage, less the time that a generator spent at its yields."""
+        whole = (stage.start_ns, stage.end_ns)
+        return uncovered(whole, self.yields[stage.id]) if stage.id in self.yields else [whole]
+
+
+def _lineage(stage: Stage, stages: Mapping[int, Stage]) -> Iterator[Stage]:
+    """The stage and those around it."""
+    for _ in range(_DEEPEST):
+        yield stage
+        if stage.parent_id not in stages:
+            return
+        stage = stages[stage.parent_id]

@@ -13,7 +13,7 @@ from typing import Iterator, Sequence, TypeVar
 from edgevitals.ring.layout import DROPPED, EXPLICIT, FAILED, NESTED
 from edgevitals.ring.reader import Record
 from edgevitals_agent.frames import tally
-from edgevitals_agent.frames.frame import Frame
+from edgevitals_agent.frames.frame import MAX_NESTED, Frame
 from edgevitals_agent.frames.pipelines import Declared
 from edgevitals_agent.frames.producer import Producer
 
@@ -25,6 +25,8 @@ MAX_OPEN = 20_000
 FORGOTTEN_AFTER_NS = 120 * 10**9
 _ORPHANED_AFTER_NS = 5 * 10**9  # time for another process to take a frame from a queue that outlived its maker
 _REMEMBERED = 4096
+_SEARCHED = 1024
+_MOST_UNENDED = 128
 _LATEST_NS = 1 << 62
 
 
@@ -36,13 +38,12 @@ class Ledger:
         self.closed = 0  # how many frames have begun to wait
         self.sealed = 0
         self.is_throttled = False
-        self.nested_progress: dict[int, int] = {}  # by trace
         self._now_ns = 0
         self._ended: list[Frame] = []
         self._ended_last_pass: list[Frame] = []
         self._dying: list[Producer] = []
         self._sampled: dict[int, Frame] = {}
-        self._written_off: dict[int, None] = {}
+        self._done: dict[int, None] = {}
         self._swept_ns = 0
 
     def find(self, frame_id: int) -> Frame | None:
@@ -59,28 +60,47 @@ class Ledger:
         frame.end_ns = (start + record[8]) or 1
         frame.outcome = ("dropped" if flags & DROPPED else "error" if flags & FAILED else "ok") if flags else "ok"
         del self.open[frame.id]
-        if frame.end_ns >= _LATEST_NS or frame.id in self._written_off:
+        if frame.end_ns >= _LATEST_NS or frame.id in self._done:
             del self.frames[frame.id]
             return
         if not is_new:
             frame.is_new, frame.is_stored = False, is_stored
-        if flags & NESTED:
-            self.note_nested(frame, frame.end_ns)
+        if flags:  # another copy of it may be ended too
+            _remember(self._done, frame.id, None, _REMEMBERED)
+            if flags & NESTED:
+                self.nest(frame)
         if flags & EXPLICIT:
             self._ended.append(frame)
         else:
             self._close(frame)
 
-    def note_nested(self, frame: Frame, time_ns: int) -> None:
-        """A frame whose nested frames come and go is making progress."""
-        self.nested_progress[frame.trace_key] = time_ns
+    def nest(self, frame: Frame) -> None:
+        """Find the open frame, or the frame of the open stage, that this one began in."""
+        assert frame.record is not None
+        parent_id = frame.record[6]
+        latest = islice(reversed(self.open.values()), _SEARCHED)
+        parent = self.frames.get(parent_id) or next((other for other in latest if parent_id in other.open), None)
+        if parent is not None and parent is not frame and frame.parent is None:
+            frame.parent = parent
+            if len(parent.nested) < MAX_NESTED:
+                parent.nested += (frame,)
+
+    def unended(self, now_ns: int) -> dict[Producer, tuple[Record, ...]]:
+        """The records that a restarted agent needs, to know the frames that have been running for long."""
+        records: dict[Producer, tuple[Record, ...]] = {}
+        for frame in islice(self.open.values(), _SEARCHED):
+            is_long = frame.record and now_ns - frame.start_ns > SEAL_AFTER_NS
+            if is_long and frame.record and not frame.is_doubtful and not frame.suspended and frame.workers():
+                for record, producer in ((frame.record, frame.producer), *frame.open.values()):
+                    records[producer] = (*records.get(producer, ()), record)[:_MOST_UNENDED]
+        return records
 
     def doubt(self, producer: Producer) -> None:
         """Records were lost, so what looks open may have ended. An explicit frame may have ended in any ring."""
         for frame in self.open.values():
             if frame.producer is producer or frame.flags & EXPLICIT or producer in frame.visitors:
                 frame.is_doubtful = True
-                frame.suspended = frozenset()
+                frame.suspended, frame.holders = {}, {}
                 frame.open = {key: stage for key, stage in frame.open.items() if stage[1] is not producer}
 
     def begin_pass(self, now_ns: int) -> None:
@@ -96,7 +116,7 @@ class Ledger:
         self._dying = [p for p in producers if not p.is_alive and p.is_drained and not p.is_finished]
         if self._now_ns - self._swept_ns >= 1_000_000_000 or len(self.open) > MAX_OPEN:
             self._swept_ns = self._now_ns
-            self._sweep()
+            self._sweep(producers)
 
     @property
     def closing(self) -> int:
@@ -117,8 +137,8 @@ class Ledger:
             frame = waiting.popleft()
             del self.frames[frame.id]
             self.sealed += 1
+            frame.is_sealed = True
             if frame.is_sampled:
-                frame.is_sealed = True
                 _remember(self._sampled, frame.id, frame, 256)
             yield frame
 
@@ -138,7 +158,7 @@ class Ledger:
         # A process whose ring was deleted lives on in its next ring.
         successors = {p.reader.header.writer_id: p for p in producers if p not in dying and not p.is_finished}
         heirs = {p: successors.get(p.reader.header.writer_id) for p in dying}
-        for frame in list(self.frames.values()):
+        for frame in reversed(list(self.frames.values())):  # the innermost first
             if not frame.open and frame.end_ns:
                 continue
             frame.producer = heirs.get(frame.producer) or frame.producer
@@ -169,20 +189,21 @@ class Ledger:
         del self.open[frame.id]
         frame.outcome, frame.end_ns = outcome, min(end_ns, _LATEST_NS) or 1
         frame.start_ns = min(frame.start_ns, frame.end_ns)
-        _remember(self._written_off, frame.id, None, _REMEMBERED)  # so that an end that comes after all counts once
+        _remember(self._done, frame.id, None, _REMEMBERED)  # so that an end that comes after all counts once
         self._close(frame)
 
-    def _sweep(self) -> None:
+    def _sweep(self, producers: Sequence[Producer]) -> None:
+        running = {declared.pipeline for p in producers if p.is_alive for declared in p.declared.values()}
         now_ns = self._now_ns
         surplus = set(islice(self.open, max(0, len(self.open) - MAX_OPEN)))
         for frame in list(self.open.values()):
             is_first_sight = not frame.seen_ns
             frame.seen_ns = frame.seen_ns or now_ns
             is_unknown = frame.is_doubtful or frame.record is None
-            if frame.id not in surplus and (frame.open or not is_unknown) and frame.workers():
+            if frame.id not in surplus and (frame.open or not is_unknown) and frame.holding():
                 continue
             idle_ns = now_ns - frame.progress_ns()
-            is_orphan = all(producer.is_finished for producer in (frame.producer, *frame.visitors))
+            is_orphan = frame.producer.is_finished and frame.declared.pipeline not in running
             patience_ns = _ORPHANED_AFTER_NS if is_orphan or frame.record is None else FORGOTTEN_AFTER_NS
             if is_first_sight and frame.producer.resumed.counted and idle_ns > FORGOTTEN_AFTER_NS:
                 frame.is_new = False  # an earlier run of the agent gave up on it
@@ -192,8 +213,6 @@ class Ledger:
                 del self.open[frame.id], self.frames[frame.id]
             else:
                 self._forget(frame)
-        traces = {frame.trace_key for frame in self.open.values()}
-        self.nested_progress = {trace: time for trace, time in self.nested_progress.items() if trace in traces}
 
 
 def _remember(memory: dict[int, T], key: int, value: T, most: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple
+from typing import Collection, Iterator, NamedTuple
 
 from edgevitals_agent.frames.history import History
 from edgevitals_agent.frames.usual import Usual
@@ -14,6 +14,7 @@ MAX_PIPELINES = 128  # names and versions together
 MAX_VALUES = 128  # of each label, in one pipeline
 MAX_LABEL_LENGTH = 128
 RETIRE_AFTER_NS = 15 * 60 * 10**9
+_LAST_SCRAPE_NS = 90 * 10**9
 
 
 class Pipeline:
@@ -25,6 +26,7 @@ class Pipeline:
         self.usual = Usual()
         self.history = history
         self.last_end_ns = 0
+        self.next_sample_ns = 0
         self.last_by_source: dict[str, int] = {}
         self.outcomes: dict[str, dict[str, Series]] = {}
         self._registry = registry
@@ -88,15 +90,16 @@ class Pipelines:
     def count_folded(self) -> None:
         self.registry.series(LABELS_FOLDED).value += 1
 
-    def retire_superseded(self, now_ns: int) -> bool:
-        """Forget the versions that a newer one replaced a while ago. Returns whether there were any."""
+    def retire(self, now_ns: int, in_use: Collection[Pipeline]) -> bool:
+        """Forget the versions that were replaced a while ago, and at the limit, what no process has. Were there any?"""
         latest = {pipeline.name: pipeline for pipeline in sorted(self, key=lambda pipeline: pipeline.last_end_ns)}
-        retired = {
-            key
-            for key, pipeline in self._known.items()
-            if latest[pipeline.name] is not pipeline and pipeline.last_end_ns
-            if now_ns - pipeline.last_end_ns > RETIRE_AFTER_NS
-        }
+        is_full = len(self._known) >= MAX_PIPELINES
+        retired = set()
+        for key, pipeline in self._known.items():
+            idle_ns = now_ns - pipeline.last_end_ns
+            is_superseded = latest[pipeline.name] is not pipeline and pipeline.last_end_ns and idle_ns > RETIRE_AFTER_NS
+            if is_superseded or (is_full and pipeline not in in_use and idle_ns > _LAST_SCRAPE_NS):
+                retired.add(key)
         for key in retired:
             del self._known[key]
         if retired:

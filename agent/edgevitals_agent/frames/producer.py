@@ -8,7 +8,7 @@ from typing import Iterator, NamedTuple
 from urllib.parse import unquote
 
 from edgevitals.ring import layout
-from edgevitals.ring.reader import Notes, Reader, Table
+from edgevitals.ring.reader import Notes, Reader, Record, Table
 from edgevitals_agent.frames.intervals import Interval
 from edgevitals_agent.frames.pipelines import Declared, Pipeline, Pipelines
 from edgevitals_exporters.metrics import OTHER, Series
@@ -22,6 +22,7 @@ class Cursor(NamedTuple):
     counted: int = 0
     stored: int = 0
     pid: int | None = None
+    unended: tuple[Record, ...] = ()  # the begins of long frames and their stages, which the ring may overwrite
 
 
 class Standing(NamedTuple):
@@ -41,6 +42,7 @@ class Producer:
         self.shift_ns = shift_ns
         self.pid = reader.pid() or cursor.pid
         self.thread_ids: set[int] = set()
+        self.has_read = False
         self.is_alive = True
         self.is_drained = False
         self.is_finished = False  # dead, read to the end, and its frames closed
@@ -48,7 +50,7 @@ class Producer:
         self.died_ns = 0  # when it was first found dead, if it was ever found alive
         self.has_gaps = reader.header.missed > 0
         self.notes = Notes()
-        self.pauses: deque[tuple[Interval, int]] = deque(maxlen=256)  # garbage collections, with their generation
+        self.pauses: deque[Interval] = deque(maxlen=256)  # garbage collections; two slow frames may report the same one
         self.resource: dict[str, str] = {}
         self.declared: dict[int, Declared] = {}
         self.stages: dict[int, tuple[str, Series]] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from edgevitals.ring.layout import EXPLICIT, FALLEN_BACK, WAIT
-from edgevitals_agent.frames.frame import Frame
+from edgevitals_agent.frames.frame import MAX_STAGES, Frame
 from edgevitals_agent.frames.intervals import length, uncovered
 from edgevitals_exporters import catalogue
 
@@ -14,9 +14,11 @@ def close(frame: Frame, is_throttled: bool, now_ns: int) -> None:
         frame.outcome = "error"
     start_ns, end_ns, outcome = frame.start_ns, frame.end_ns, frame.outcome
     latency_ns = end_ns - start_ns
-    if frame.stage_flags & WAIT:
+    if frame.stage_flags & WAIT or frame.nested_waits:
         latency_ns = max(0, length(uncovered((start_ns, end_ns), frame.waits())) - frame.omitted_wait_ns)
     frame.latency_ns = latency_ns
+    if frame.parent is not None:
+        _tell_parent(frame, frame.parent)
     if frame.record is None:
         return
     ended_ns = min(end_ns + (frame.producer.shift_ns or 0), now_ns + 1_000_000_000)
@@ -55,6 +57,13 @@ def close(frame: Frame, is_throttled: bool, now_ns: int) -> None:
             pipeline.series(catalogue.QUEUE_WAIT).observe(frame.queue_ns() / 1e9)
         if frame.items:
             _count_items(frame)
+
+
+def _tell_parent(frame: Frame, parent: Frame) -> None:
+    """A nested frame's end is progress, and its waits are its parent's too."""
+    parent.touched_ns = max(parent.touched_ns, frame.end_ns)
+    if frame.latency_ns < frame.end_ns - frame.start_ns and not frame.flags & EXPLICIT:
+        parent.nested_waits = (*parent.nested_waits, *frame.waits())[:MAX_STAGES]
 
 
 def _count_items(frame: Frame) -> None:

@@ -25,6 +25,8 @@ class Book:
         self._resource = resource
         self._by_key = {incident.key: incident for incident in self.resumed if incident.key}
         self._known_until = {key: incident.last_time_ns or 0 for key, incident in self._by_key.items()}
+        followed = {incident.follows for incident in self.resumed}
+        self.followed = {incident.id: incident for incident in self.resumed if incident.id in followed}
         self._changed: dict[int, Incident] = {}
         self._young: dict[int, int] = {}
         self._repeated: set[int] = set()
@@ -57,7 +59,7 @@ class Book:
             return known
         incident.time_ns = time_ns
         self.open(incident, now_ns)
-        self._forget(incident.key if known or len(self._by_key) < _MOST_KEYS else next(iter(self._by_key)))
+        self.forget(incident.key if known or len(self._by_key) < _MOST_KEYS else next(iter(self._by_key)))
         self._by_key[incident.key] = incident
         return incident
 
@@ -75,7 +77,7 @@ class Book:
             return False
         frame.links += (Link(incident, time_ns, is_fault),)
         ids = (frame.trace_id, frame.span_id)
-        if ids not in incident.frames:
+        if ids not in incident.frames and not frame.is_stored:
             if len(incident.frames) >= MAX_LINKED_FRAMES:
                 del incident.frames[MAX_LINKED_FRAMES // 2]
             incident.frames.append(ids)
@@ -111,14 +113,15 @@ class Book:
         for key, incident in list(self._by_key.items()):
             is_over = not incident.active and now_ns - (incident.last_time_ns or 0) > REPEAT_WINDOW_NS
             if is_over and key not in self._known_until:
-                self._forget(key)
+                self.forget(key)
         for incident_id, incident in self._changed.items():
             self._store.incidents.put(incident, 0 if incident_id in self._young else _REPEATS_SAVED_WITHIN_S)
         self._changed.clear()
         if self._young:
             self._young = {incident_id: until for incident_id, until in self._young.items() if until > now_ns}
 
-    def _forget(self, key: str) -> None:
+    def forget(self, key: str) -> None:
+        """The next one with this key is a new incident."""
         self._known_until.pop(key, None)
         incident = self._by_key.pop(key, None)
         if incident is not None:

@@ -96,10 +96,16 @@ class Fallbacks:
         self._registry.replace(catalogue.FALLBACK_ACTIVE, {labels: labels in self._standing for labels in counts})
 
     def _extend(self, labels: Labels, detail: str, time_ns: int, frame: Frame | None, now_ns: int) -> _Spell:
+        spell, known = self._spells.get(labels), self._book.get(_key(labels))
+        begins = spell is None or time_ns - spell.last_ns > _SAME_SPELL_NS
+        is_replayed = known is not None and time_ns <= (known.last_time_ns or 0)
+        fault = self._faults.just_before(time_ns, frame) if begins and not is_replayed else None
+        if fault and known and known.follows != fault.id and not known.active:
+            self._book.forget(known.key)  # no repeat of one that had another cause
         incident = self._book.record(_describe(labels, detail), time_ns, now_ns)
-        spell = self._spells.get(labels)
-        if spell is None or time_ns - spell.last_ns > _SAME_SPELL_NS:
-            spell = self._spells[labels] = _Spell(incident, time_ns, time_ns, frame)
+        if spell is None or begins:
+            fault = self._book.followed.get(incident.follows) if is_replayed else fault
+            spell = self._spells[labels] = _Spell(incident, time_ns, time_ns, frame, fault=fault)
             self._blame(spell)
         spell.incident, spell.last_ns = incident, time_ns
         spell.events += 1
@@ -107,8 +113,6 @@ class Fallbacks:
 
     def _blame(self, spell: _Spell) -> None:
         spell.fault = spell.fault or self._faults.just_before(spell.start_ns, spell.first_frame)
-        if spell.fault is None and spell.incident.follows is not None and spell.incident.count == 1:
-            spell.fault = next((known for known in self._book.resumed if known.id == spell.incident.follows), None)
         if spell.fault is not None and spell.incident.follows != spell.fault.id:
             spell.incident.follows = spell.fault.id
             self._book.touch(spell.incident)
@@ -122,11 +126,14 @@ class Fallbacks:
                 since_ns = self._standing[labels] = before.get(labels, now_ns)
                 if labels in self._spells:
                     self._spells[labels].last_ns = now_ns - _SAME_SPELL_NS
-                elif now_ns - since_ns > _SAME_SPELL_NS:  # its event was overwritten before anyone read it
-                    incident = self._book.get(_key(labels)) or self._book.record(
-                        _describe(labels, detail), now_ns, now_ns
+                    continue
+                # Its event was overwritten: an earlier run of the agent read it, or nobody did.
+                incident = self._book.get(_key(labels))
+                if incident is not None or now_ns - since_ns > _SAME_SPELL_NS:
+                    incident = incident or self._book.record(_describe(labels, detail), now_ns, now_ns)
+                    self._spells[labels] = _Spell(
+                        incident, 0, now_ns, None, fault=self._book.followed.get(incident.follows)
                     )
-                    self._spells[labels] = _Spell(incident, 0, now_ns, None)
         self._book.set_active("fallback", {_key(labels) for labels in self._standing}, now_ns)
 
 

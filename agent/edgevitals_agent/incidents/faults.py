@@ -112,7 +112,6 @@ class Faults:
             time_ns = _struck_at(frame, sighting.victims) if sighting.victims else _first_during(frame, times)
             if time_ns is None:
                 continue
-            frame.is_victim |= bool(sighting.victims) and sighting.incident.component in _NAMES_A_VICTIM
             if self._book.link(sighting.incident, frame, time_ns, is_fault=True):
                 yield frame
 

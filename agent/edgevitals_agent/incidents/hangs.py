@@ -23,44 +23,43 @@ class Hangs:
         """Returns the frames that have just been found hung."""
         before, self.hung = self.hung, {}
         suspects = [frame for frame in ledger.open.values() if _is_hung(frame, now_ns)]
-        # A frame is not stuck while one nested in it advances, and otherwise shares that one's incident.
-        advanced = dict(ledger.nested_progress)
-        for frame in ledger.open.values() if suspects else ():
-            if frame.is_nested:
-                advanced[frame.trace_key] = max(advanced.get(frame.trace_key, 0), frame.progress_ns())
-        inner: dict[int, Incident | None] = {}
+        # Innermost first: a frame is not stuck while one nested in it advances, and else shares that one's incident.
+        advanced: dict[Frame, int] = {}
+        for frame in reversed(ledger.open.values()) if suspects else ():
+            if frame.parent is not None and not frame.flags & EXPLICIT:
+                advanced[frame.parent] = max(advanced.get(frame.parent, 0), advanced.get(frame, 0), frame.progress_ns())
+        inner: dict[Frame | None, Incident | None] = {}
         found = []
-        for frame in sorted(suspects, key=lambda frame: -frame.start_ns):
-            progress_ns = max(frame.progress_ns(), advanced.get(frame.trace_key, 0))
+        for frame in reversed(suspects):
+            progress_ns = max(frame.progress_ns(), advanced.get(frame, 0))
             since_ns = progress_ns + frame.declared.hang_after_ns
             if since_ns > now_ns:
                 continue
             if frame in before and before[frame][1] == progress_ns:
                 self.hung[frame] = before[frame]
             else:
-                incident = inner.get(frame.trace_key) or self._book.record(_describe(frame), since_ns, now_ns)
+                incident = inner.get(frame) or self._book.record(_describe(frame), since_ns, now_ns)
                 self._book.link(incident, frame, since_ns)
                 self.hung[frame] = (incident.key, progress_ns)
                 found.append(frame)
-            if frame.is_nested:
-                inner[frame.trace_key] = self._book.get(self.hung[frame][0])
+            inner[frame.parent] = self._book.get(self.hung[frame][0])
         self._book.set_active("hang", {key for key, _ in self.hung.values()}, now_ns)
         return found
 
 
 def _is_hung(frame: Frame, now_ns: int) -> bool:
-    if not frame.open and (frame.is_doubtful or frame.flags & EXPLICIT):
+    if not frame.open and not frame.holders and (frame.is_doubtful or frame.flags & EXPLICIT):
         return False
     if not 0 < frame.declared.hang_after_ns <= now_ns - frame.progress_ns():
         return False
-    workers = frame.workers()
+    workers = frame.holding()
     return bool(workers) and all(worker.is_alive and worker.is_drained for worker in workers)
 
 
 def _describe(frame: Frame) -> Incident:
     name = frame.declared.pipeline.name
     summary = f"A frame of {name} made no progress for {frame.declared.hang_after_ns / 1e9:g} s {frame.whereabouts()}"
-    pid = next((str(worker.pid) for worker in frame.workers() if worker.pid), "PID")
+    pid = next((str(worker.pid) for worker in frame.holding() if worker.pid), "PID")
     advice = _ADVICE.replace("PID", pid)
     return Incident(
         "process", "hang", "error", summary, advice, pipeline=name, key=f"hang {name} {frame.whereabouts()}"

@@ -6,6 +6,7 @@ until they are committed, so that after a failure they can be applied again, to 
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import time
 from contextlib import closing, suppress
@@ -108,6 +109,9 @@ class Database:
             self._due_s = min(self._due_s, time.monotonic() + seconds)
 
     def commit_if_due(self) -> None:
+        if self.is_due and self._is_on_disk and not os.path.exists(self.path):
+            self._is_on_disk, self._awaits_disk = False, True
+            self._fail("io", "was deleted, and is being written anew")
         if self._awaits_disk and time.monotonic() >= self._retry_s:
             self._move_to_disk()
         if self.is_due:
@@ -167,16 +171,20 @@ class Database:
         return _connect(":memory:")
 
     def _move_to_disk(self) -> None:
-        """The disk had no room for a new store when the agent started."""
+        """The disk had no room for a new store when the agent started, or the file has been deleted since."""
         self._retry_s = time.monotonic() + _RETRY_S
         self.commit()
+        copy = Path(f"{self.path}.new")
         with suppress(OSError, sqlite3.DatabaseError):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(str(self.path))) as disk:
+            copy.unlink(missing_ok=True)
+            with closing(sqlite3.connect(str(copy))) as disk:
                 self._connection.backup(disk)
-            memory, self._connection = self._connection, _connect(str(self.path))
-            memory.close()
-            self._is_on_disk, self._awaits_disk = True, False
+            Path(f"{self.path}-wal").unlink(missing_ok=True)
+            copy.replace(self.path)
+            self._connection.close()
+            self._awaits_disk = False
+            self._connection = self._open()
             self.commit()
 
     def _recover(self, error: sqlite3.DatabaseError) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from edgevitals_agent.frames.frame import Frame
+from edgevitals_agent.frames.pipelines import MAX_PIPELINES
 from edgevitals_exporters import catalogue
 from edgevitals_exporters.metrics import Registry
 
@@ -46,8 +47,6 @@ class _State:
     tokens: float = BURST
     refilled_ns: int = 0
     frames: int = 0
-    version: str | None = None
-    next_sample_ns: int = 0
     slow_ns: float = 0  # how slow its slow frames are, lately
     conditions: dict[str, _Condition] = field(default_factory=lambda: defaultdict(_Condition))
     drops: dict[str, tuple[int, int]] = field(default_factory=dict)  # by reason: how many, and when the last was
@@ -68,9 +67,10 @@ class Keeper:
             rank = _rank(frame, state)
             if rank is not None and (self._keep_all or self._afford(state, rank, frame.end_ns)):
                 return rank
-        if frame.end_ns >= state.next_sample_ns or pipeline.version != state.version or self._keep_all:
-            state.next_sample_ns = min(frame.end_ns, frame.seal_ns) + SAMPLE_EVERY_NS
-            state.version = pipeline.version
+        if frame.end_ns >= pipeline.next_sample_ns or self._keep_all:
+            pipeline.next_sample_ns = min(frame.end_ns, frame.seal_ns) + SAMPLE_EVERY_NS
+            if len(self._states) > 2 * MAX_PIPELINES:  # names have retired
+                del self._states[next(iter(self._states))]
             return Rank.ANOMALOUS if frame.is_slow or frame.outcome == "error" else Rank.SAMPLE
         return None
 

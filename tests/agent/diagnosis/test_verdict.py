@@ -75,7 +75,7 @@ def test_a_wait_for_a_cpu_before_the_frame_began_explains_nothing(bench, pipelin
 @pytest.mark.parametrize(("offset_ms", "causes"), [(10, ["gc_pause"]), (-85, ["unexplained"])])
 def test_a_collection_counts_where_it_overlaps_the_slow_stage(bench, pipeline, offset_ms, causes):
     def collect(frame, start_ns):
-        bench.ring.put(layout.tag(layout.COLLECTION), 0, 2, 0, 0, start_ns + offset_ms * MS, 90 * MS)
+        bench.ring.put(layout.tag(layout.COLLECTION), 0, 0, 0, 0, start_ns + offset_ms * MS, 90 * MS)
 
     assert bench.causes(slow_frame(bench, pipeline, collect)) == causes
 
@@ -171,6 +171,39 @@ def test_a_first_run_is_judged_by_the_frames_after_it(bench):
 def test_the_first_frame_after_idling_is_a_cold_start(bench, pipeline):
     bench.run(5)
     assert bench.causes(slow_frame(bench, pipeline)) == ["cold_start"]
+
+
+def test_a_long_stall_after_idling_is_no_cold_start(bench, pipeline):
+    bench.run(5)
+    assert bench.causes(slow_frame(bench, pipeline, run_ms=2000)) == ["unexplained"]
+
+
+def test_a_fault_in_a_generators_late_item_is_found_there(bench, pipeline):
+    ring, start_ns = bench.ring, bench.now
+    frame = ring.begin(pipeline, start_ns)
+    ring.put(layout.tag(layout.YIELD, 0, pipeline), frame, 9, 0, 0, start_ns + MS, 0)
+    ring.stage(pipeline, frame, "read", start_ns + MS, 500 * MS, layout.WAIT)
+    ring.put(layout.tag(layout.RESUME, 0, pipeline), frame, 9, 0, 0, start_ns + 501 * MS, 0)
+    name = ring.declare(layout.NAME, "run") | 500 * MS << 16
+    ring.put(layout.tag(layout.STAGE_END, 0, pipeline), frame, 9, 0, name, start_ns, 600 * MS)
+    ring.end(pipeline, frame, start_ns, 600 * MS)
+    bench.log(TIMEOUT, start_ns + 590 * MS)
+    bench.run()
+    assert bench.causes(frame) == ["hardware_fault"]
+
+
+def test_the_fault_behind_a_standing_fallback_is_remembered_across_a_restart(bench):
+    bench.ring = bench.new_ring(slots=256)
+    pipeline = bench.ring.pipeline(deadline_ms=30)
+    bench.log(TIMEOUT, bench.now - MS)
+    bench.ring.declare(layout.STANDING_FALLBACK, "yolo", "provider_failed", "", pipeline=pipeline)
+    bench.ring.note(layout.FALLBACK, pipeline, 0, str(bench.now), "yolo", "provider_failed", "")
+    for _ in range(2):
+        bench.frames(pipeline, 100, every_ms=150, stage_flags=layout.FALLEN_BACK, **{"yolo.run": 148})
+        bench.run()
+        assert bench.metric(catalogue.SLOW_FRAMES, cause="hardware_fault") == 100
+        bench.kill()
+        bench.start()
 
 
 def test_jitter_is_not_slowness(bench, pipeline):

@@ -101,7 +101,7 @@ def test_a_hundred_thousand_stage_names_fold_into_other(agent):
     assert agent.metric("edge_agent_labels_folded_total") > 0
 
 
-KINDS = [*range(14), *range(layout.ATTRIBUTE, layout.FALLBACK + 1)]
+KINDS = [*range(15), *range(layout.ATTRIBUTE, layout.FALLBACK + 1)]
 TEXTS = ["", "source", "s", "i", "f", "b", "1e999", "9" * 30, "-1", "nan", "\x1b[2J", "é" * 30, "²"]
 
 

@@ -132,3 +132,49 @@ def test_a_killed_agent_neither_loses_a_trace_nor_counts_a_frame_twice(bench):
     assert (bench.metric(catalogue.FRAMES), bench.metric(catalogue.STAGE_LATENCY)) == (3, 3)
     assert (bench.causes(sealed), bench.causes(waiting)) == (["unexplained"], ["cold_start"])
     assert len({trace.trace_id for trace in bench.kept()}) == len(bench.kept())
+
+
+def test_a_second_end_from_another_process_does_not_count_however_late(bench):
+    pipeline, start_ns = bench.ring.pipeline(), bench.now
+    frame = bench.ring.begin(pipeline, start_ns, layout.EXPLICIT)
+    for flags in (layout.DROPPED, 0):
+        bench.ring.end(pipeline, frame, start_ns, MS, layout.EXPLICIT | flags)
+        bench.run(5)
+    assert bench.metric(catalogue.FRAMES) == bench.metric(catalogue.FRAMES, outcome="dropped") == 1
+
+
+def test_frames_in_a_queue_outlive_their_maker_while_a_worker_runs_that_pipeline(bench):
+    camera, start_ns = bench.new_ring(), bench.now
+    first, second = (camera.begin(camera.pipeline(), start_ns, layout.EXPLICIT) for _ in range(2))
+    camera.die()
+    for frame in (first, second):
+        bench.ring.end(bench.ring.pipeline(), frame, start_ns, bench.now - start_ns, layout.EXPLICIT)
+        bench.run(20)
+    assert bench.metric(catalogue.FRAMES, outcome="ok") == 2
+
+
+def test_a_hang_outlives_a_restart_though_its_begin_was_overwritten(bench):
+    bench.ring = ring = bench.new_ring(slots=64)
+    pipeline = ring.pipeline(hang_after_s=1)
+    frame = ring.begin(pipeline, bench.now)
+    ring.stage(pipeline, frame, "npu", bench.now)
+    bench.frames(pipeline, 96, run=1)
+    bench.run()
+    bench.kill()
+    bench.start()
+    bench.run()
+    assert [(incident.kind, incident.count, incident.active) for incident in bench.incidents()] == [("hang", 1, True)]
+    ring.die()
+    bench.run()
+    assert bench.trace(frame).outcome == "abandoned"
+
+
+def test_the_names_of_an_exited_program_make_room_at_the_limit(bench):
+    script = bench.new_ring()
+    for number in range(pipelines.MAX_PIPELINES + 5):
+        script.frame(script.pipeline(f"load {number}"), bench.now)
+    script.die()
+    bench.run(100)
+    bench.frames(bench.ring.pipeline(), 1, run=1)
+    bench.run()
+    assert bench.metric(catalogue.FRAMES, pipeline="detector") == 1

@@ -85,3 +85,14 @@ def test_a_fault_that_repeats_for_hours_is_one_incident_and_one_update(bench):
     bench.store.outbox.stop_waiting()
     assert [(incident.count, incident.active) for incident in bench.incidents()] == [(200, False)]
     assert [type(parcel.content).__name__ for parcel in bench.store.outbox.peek(9)] == ["Incident", "IncidentUpdate"]
+
+
+def test_an_oom_kill_stays_one_incident_when_the_agent_is_killed_too(bench):
+    bench.ring.begin(bench.ring.pipeline(), bench.now - MS)
+    bench.log(KILLED.format(os.getpid()), bench.now)
+    bench.step()
+    bench.kill()
+    bench.ring.die()
+    bench.start()
+    bench.run(5)
+    assert [(incident.kind, len(incident.frames)) for incident in bench.incidents()] == [("oom_kill", 1)]

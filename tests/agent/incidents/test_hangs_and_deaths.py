@@ -53,6 +53,38 @@ def test_a_frame_and_the_one_nested_in_it_hang_as_one_incident(agent):
     assert [(incident["pipeline"], incident["count"]) for incident in agent.incidents()] == [("inner", 1)]
 
 
+def test_a_nested_frame_hangs_while_its_sibling_advances(agent):
+    agent.spawn("""
+        import asyncio
+
+        async def camera(seconds):
+            while True:
+                with ev.pipeline("camera", hang_after_s=1), ev.stage("read"):
+                    await asyncio.sleep(seconds)
+
+        async def both():
+            await asyncio.gather(camera(0.01), camera(3600))
+
+        with ev.pipeline("site", hang_after_s=1):
+            asyncio.run(both())
+    """)
+    assert agent.await_incident(kind="hang")["pipeline"] == "camera"
+    assert agent.metric("edge_model_hung_frames", pipeline="site") == 0
+
+
+def test_an_explicit_frame_can_hang_while_a_thread_has_it_active(agent):
+    agent.spawn('with ev.pipeline("held", hang_after_s=0.2).start().activate(): sys.stdin.read()')
+    assert agent.await_incident(kind="hang")["pipeline"] == "held"
+
+
+def test_a_death_names_the_innermost_stage_and_a_camera_thread_is_none(agent):
+    agent.run('with ev.stage("read", wait=True): os._exit(0)')
+    agent.run('with ev.pipeline("outer"), ev.stage("call"), ev.pipeline("inner"), ev.stage("npu"): os._exit(0)')
+    agent.await_rings_stored()
+    (incident,) = agent.incidents()
+    assert "inner, in the stage npu" in incident["summary"]
+
+
 def test_a_hang_is_not_reported_again_by_a_restarted_agent(agent):
     stuck(agent, 0.1)
     agent.await_incident(kind="hang")

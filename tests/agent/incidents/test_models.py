@@ -80,3 +80,12 @@ def test_a_comparison_after_the_export_goes_out_as_one_more_span(bench):
     (parcel,) = bench.store.outbox.peek(9)
     assert isinstance(parcel.content, LateQuant)
     assert parcel.content.quant == bench.trace(frame).quant[0]
+
+
+def test_a_fallback_never_follows_a_fault_that_came_after_it(bench):
+    for _ in range(2):
+        bench.ring.note(layout.FALLBACK, bench.ring.pipeline(), 0, str(bench.now), "yolo", "busy", "")
+        bench.run()
+        bench.log("RKNPU: job timeout, flags: 0x0:", bench.now)
+        bench.run(1)
+    assert [incident.follows for incident in bench.incidents() if incident.kind == "fallback"] == [None, 2]

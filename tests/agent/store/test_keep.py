@@ -61,3 +61,24 @@ def test_a_slow_nested_frame_keeps_the_whole_trace_and_explains_its_parent(bench
     bench.run()
     assert [span.pipeline for span in bench.trace(frame).spans] == ["outer", "inner", "inner"]
     assert bench.metric(catalogue.FRAMES, pipeline="inner") == 62
+
+
+def test_two_versions_side_by_side_are_each_sampled(bench):
+    for _ in range(100):
+        for version in ("stable", "canary"):
+            bench.frames(bench.ring.pipeline(version=version), 1, run=5)
+    bench.run()
+    assert sorted(trace.model_version for trace in bench.kept()) == ["canary", "stable"]
+
+
+def test_a_nested_frame_that_fails_after_its_parent_ended_keeps_that_parent(bench):
+    ring, outer, inner = bench.ring, bench.ring.pipeline("outer"), bench.ring.pipeline("inner")
+    bench.frames(outer, 1, run=1)
+    frame, flags = ring.begin(outer, bench.now), layout.NESTED | layout.EXPLICIT
+    words = (frame + 10**6, 7, frame, frame, bench.now + MS)
+    ring.put(layout.tag(layout.FRAME_BEGIN, flags, inner), *words, 0)
+    ring.end(outer, frame, bench.now, 2 * MS)
+    bench.run()
+    ring.put(layout.tag(layout.FRAME_END, flags | layout.FAILED, inner), *words, 3000 * MS)
+    bench.run()
+    assert [span.pipeline for span in bench.trace(frame).spans] == ["outer", "inner"]

@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -130,6 +131,16 @@ def test_a_newer_store_is_left_untouched(open_store, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
     assert "left untouched" in store.problems.current()["store"]
     assert store.registry.series(catalogue.STORE_UP).value == 0
+
+
+def test_a_deleted_store_is_written_anew_whole(open_store, tmp_path):
+    store = open_store()
+    put(store, 1)
+    shutil.rmtree(tmp_path)
+    put(store, 2)
+    put(store, 3)
+    store.close()
+    assert len(dates(open_store())) == 3
 
 
 def test_a_second_agent_is_refused(open_store):
