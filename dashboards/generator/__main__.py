@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from edgevitals_dashboards.generator import device, fleet, pipeline
-from edgevitals_dashboards.generator.page import to_json
+from . import device, fleet, pipeline
+from .page import to_json
 
 FOLDER = Path(__file__).parent.parent / "server/grafana/dashboards"
 

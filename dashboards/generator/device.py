@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 
-from edgevitals_dashboards.generator.page import devices_variable, fault_annotations, page
-from edgevitals_dashboards.generator.panels import graph
-from edgevitals_dashboards.generator.promql import FRAME_LATENCY, ONE_DEVICE
+from .page import devices_variable, fault_annotations, page
+from .panels import graph
+from .promql import FRAME_LATENCY, ONE_DEVICE
 
 _series, _rate = ONE_DEVICE.series, ONE_DEVICE.rate
 _NO_RAILS = "Only boards with power monitors, such as Jetsons, have this."

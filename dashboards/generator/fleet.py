@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
-from edgevitals_dashboards.generator.page import devices_variable, link, page
-from edgevitals_dashboards.generator.panels import Column, count, graph, listing
-from edgevitals_dashboards.generator.promql import DEVICES, FRAME_LATENCY
+from .page import devices_variable, link, page
+from .panels import Column, count, graph, listing
+from .promql import DEVICES, FRAME_LATENCY
 
 _INFO = DEVICES.series("edge_agent_info")
 _REPORTING = f"group by (instance) ({_INFO})"

@@ -9,7 +9,7 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as models
 
-from edgevitals_dashboards.generator.promql import Scope
+from .promql import Scope
 
 DATASOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
 _TAG = "edgevitals"

@@ -11,7 +11,7 @@ from grafana_foundation_sdk.models import heatmap as heatmap_kinds
 from grafana_foundation_sdk.models.dashboard import DataTransformerConfig, DynamicConfigValue, Threshold
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from edgevitals_dashboards.generator.page import DATASOURCE
+from .page import DATASOURCE
 
 _HEIGHT = 8
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 
-from edgevitals_dashboards.generator.page import devices_variable, fault_annotations, link, page, variable
-from edgevitals_dashboards.generator.panels import Column, density, graph, listing
-from edgevitals_dashboards.generator.promql import DEVICES, FRAME_LATENCY, PIPELINES
+from .page import devices_variable, fault_annotations, link, page, variable
+from .panels import Column, density, graph, listing
+from .promql import DEVICES, FRAME_LATENCY, PIPELINES
 
 _STAGE_LATENCY = "edge_model_inference_latency_seconds"
 _MAE = "edge_model_quant_mae"
