@@ -193,7 +193,7 @@ class Ledger:
         self._close(frame)
 
     def _sweep(self, producers: Sequence[Producer]) -> None:
-        running = {declared.pipeline for p in producers if p.is_alive for declared in p.declared.values()}
+        running = {name for producer in producers if producer.is_alive for name in producer.pipeline_names}
         now_ns = self._now_ns
         surplus = set(islice(self.open, max(0, len(self.open) - MAX_OPEN)))
         for frame in list(self.open.values()):
@@ -203,7 +203,7 @@ class Ledger:
             if frame.id not in surplus and (frame.open or not is_unknown) and frame.holding():
                 continue
             idle_ns = now_ns - frame.progress_ns()
-            is_orphan = frame.producer.is_finished and frame.declared.pipeline not in running
+            is_orphan = frame.producer.is_finished and frame.declared.pipeline.name not in running
             patience_ns = _ORPHANED_AFTER_NS if is_orphan or frame.record is None else FORGOTTEN_AFTER_NS
             if is_first_sight and frame.producer.resumed.counted and idle_ns > FORGOTTEN_AFTER_NS:
                 frame.is_new = False  # an earlier run of the agent gave up on it

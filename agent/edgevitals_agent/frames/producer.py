@@ -52,6 +52,7 @@ class Producer:
         self.notes = Notes()
         self.pauses: deque[Interval] = deque(maxlen=256)  # garbage collections; two slow frames may report the same one
         self.resource: dict[str, str] = {}
+        self.pipeline_names: set[str] = set()
         self.declared: dict[int, Declared] = {}
         self.stages: dict[int, tuple[str, Series]] = {}
         self.has_run: set[int] = set()
@@ -84,6 +85,7 @@ class Producer:
         if table is None:
             return
         self._table = table
+        self.pipeline_names = {entry.fields[0] for entry in table.values() if entry.kind == layout.PIPELINE}
         self._standing = {key: entry for key, entry in table.items() if entry.kind >= layout.STANDING_FALLBACK}
         for entry in table.values():
             if entry.kind == layout.RESOURCE and len(entry.fields) >= 2:
