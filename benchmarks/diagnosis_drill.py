@@ -154,6 +154,7 @@ class Drill:
         self.healthy(2 * SENSOR_S)
 
     def power_throttle(self):
+        self.healthy(SENSOR_S)  # a counter that is read once a second cannot clear a decoy within that second
         for _ in range(2):
             self.alarms += 28
             self.write(f"{OVER_CURRENT}/oc3_event_cnt", self.alarms)

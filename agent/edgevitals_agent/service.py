@@ -38,8 +38,8 @@ from edgevitals_agent.store.store import Store
 from edgevitals_exporters import catalogue
 from edgevitals_exporters.metrics import Registry, Snapshot
 
-_PASS_EVERY_S = 0.25
-_GLANCES = 3  # in each wait, at whether a ring is filling: the default one holds 160 ms at 50,000 frames a second
+_PASS_EVERY_S = 0.45
+_GLANCES = 4  # in each wait, at whether a ring is filling: the default one holds 160 ms at 50,000 frames a second
 _TARGET_SHARE = 0.125  # of a ring, to be read in one pass
 _STALE_NS = 50_000_000
 _FAREWELL_S = 2
@@ -111,7 +111,7 @@ class Service:
         self._mailbox.interrupt()
 
     def _wait(self, seconds: float) -> None:
-        glances = _GLANCES if seconds >= _PASS_EVERY_S / 2 else 1
+        glances = _GLANCES if seconds >= _PASS_EVERY_S / _GLANCES else 1
         for remaining in reversed(range(glances)):
             self._mailbox.serve(seconds / glances)
             if self._is_stopping or (remaining and self._recorder.rings.are_pressing()):

@@ -31,12 +31,20 @@ def find(case: Case) -> Finding | None:
 
 
 def _during(case: Case) -> list[Throttle]:
-    """A thermal throttle is a state at a sample; a power throttle happened in the interval that the sample ends."""
+    """A thermal throttle is a state at a sample; a power throttle happened in the interval that the sample ends.
+
+    Heat that was first seen after a lone slow frame began later, or it would have slowed the frames in between.
+    """
+    frame = case.frame
     return [
         throttle
         for state in case.board
         for throttle in state.throttles
-        if throttle.reason == "thermal" or state.at_ns >= case.frame.start_ns
+        if (
+            state.at_ns <= frame.end_ns or frame.has_slow_neighbour
+            if throttle.reason == "thermal"
+            else state.at_ns >= frame.start_ns
+        )
     ]
 
 

@@ -90,6 +90,7 @@ class Frame:
     is_new = True  # not counted by an earlier run of the agent
     is_stored = False  # dealt with in full by an earlier run
     is_slow = False
+    has_slow_neighbour = False
     is_judged = False  # its pipeline's spread was known when it ended
     is_sampled = False
     is_sealed = False

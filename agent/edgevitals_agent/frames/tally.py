@@ -47,6 +47,8 @@ def close(frame: Frame, is_throttled: bool, now_ns: int) -> None:
     frame.is_slow = is_slow = misses_deadline or 0 < usual.slow_from_ns < latency_ns
     if is_slow:
         frame.neighbours = usual.before(frame)
+        if usual.recent and usual.recent[-1].is_slow:
+            frame.has_slow_neighbour = usual.recent[-1].has_slow_neighbour = True
     if outcome == "ok":
         usual.learn(frame, not (is_slow or is_throttled or frame.fallbacks or frame.stage_flags & FALLEN_BACK))
     if frame.is_new:

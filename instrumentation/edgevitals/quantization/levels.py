@@ -1,6 +1,6 @@
 """Signs of quantization damage that need no reference: saturation, and outputs that have collapsed.
 
-This runs in the inference thread, so it looks once a second, at a few thousand values of each tensor.
+This runs in the inference thread, so it looks seldom, and at a few thousand values of each tensor.
 """
 
 from __future__ import annotations
@@ -16,7 +16,9 @@ from edgevitals.frame import Frame
 from edgevitals.quantization.measures import by_channel
 from edgevitals.quantization.sample import Grid, Sample, likely_channel_axis
 
-_INTERVAL_NS = 1_000_000_000
+_BASELINE_SAMPLES = 12
+_BASELINE_INTERVAL_NS = 1_000_000_000
+_INTERVAL_NS = 5_000_000_000  # under one frame in a hundred from 20 a second up, which keeps it out of the p99
 _MOST_VALUES = 8192
 _FEWEST_PER_CHANNEL = 16
 
@@ -26,10 +28,12 @@ class Levels:
 
     def __init__(self, input_grids: Mapping[str, Grid]) -> None:
         self.due_ns = 0
+        self._taken = 0
         self._input_grids = input_grids
 
     def take(self, frame: Frame, model: str, build: int, sample: Sample) -> None:
-        self.due_ns = monotonic_ns() + _INTERVAL_NS
+        self._taken += 1
+        self.due_ns = monotonic_ns() + (_BASELINE_INTERVAL_NS if self._taken < _BASELINE_SAMPLES else _INTERVAL_NS)
         named = sample.inputs.items() if isinstance(sample.inputs, Mapping) else enumerate(sample.inputs)
         inputs = {name: _thinned(tensor) for name, tensor in named if _is_tensor(tensor)}
         if inputs and all(values.min() == values.max() for values in inputs.values()):

@@ -135,18 +135,7 @@ def test_a_fallback_is_not_blamed_for_another_stage(bench):
     ],
 )
 def test_throttling_explains_only_what_a_slower_clock_could_cost(bench, pipeline, device, run_ms, causes):
-    cooling = {"type": device, "cur_state": 5, "max_state": 10}
-    policy = {
-        "related_cpus": 0,
-        "scaling_cur_freq": 800_000,
-        "scaling_max_freq": 800_000,
-        "cpuinfo_max_freq": 2_400_000,
-    }
-    for folder, files in (("class/thermal/cooling_device0", cooling), ("devices/system/cpu/cpufreq/policy0", policy)):
-        (bench.root / "sys" / folder).mkdir(parents=True)
-        for name, value in files.items():
-            (bench.root / "sys" / folder / name).write_text(f"{value}\n")
-    bench.board.sample()
+    start_cooling(bench, device)
     frame = slow_frame(bench, pipeline, run_ms=run_ms)
     assert bench.causes(frame) == causes
     assert ("throttled" in bench.trace(frame).board) == (device != "pwm-fan")
@@ -204,6 +193,31 @@ def test_the_fault_behind_a_standing_fallback_is_remembered_across_a_restart(ben
         assert bench.metric(catalogue.SLOW_FRAMES, cause="hardware_fault") == 100
         bench.kill()
         bench.start()
+
+
+def start_cooling(bench, device):
+    cooling = {"type": device, "cur_state": 5, "max_state": 10}
+    policy = {
+        "related_cpus": 0,
+        "scaling_cur_freq": 800_000,
+        "scaling_max_freq": 800_000,
+        "cpuinfo_max_freq": 2_400_000,
+    }
+    for folder, files in (("class/thermal/cooling_device0", cooling), ("devices/system/cpu/cpufreq/policy0", policy)):
+        (bench.root / "sys" / folder).mkdir(parents=True)
+        for name, value in files.items():
+            (bench.root / "sys" / folder / name).write_text(f"{value}\n")
+    bench.board.sample()
+
+
+def test_heat_that_came_after_a_lone_slow_frame_is_not_its_cause(bench, pipeline):
+    bench.board.sample()
+    (lone,) = bench.frames(pipeline, 1, pre=4, run=18)
+    bench.frames(pipeline, 10, pre=4, run=6)
+    onset = bench.frames(pipeline, 3, pre=4, run=18)
+    start_cooling(bench, "cpufreq-cpu0")
+    bench.run()
+    assert (bench.causes(lone), bench.causes(onset[0])) == (["unexplained"], ["thermal_throttle"])
 
 
 def test_jitter_is_not_slowness(bench, pipeline):
