@@ -13,6 +13,7 @@ SCRIPT = Path(__file__).parents[2] / "scripts/wheelhouse"
 @pytest.fixture(scope="session")
 def wheelhouse(tmp_path_factory):
     require("aarch64-linux-gnu-gcc")
+    require("uv")
     folder = tmp_path_factory.mktemp("wheelhouse")
     (folder / "edgevitals-0.0.1-py3-none-any.whl").touch()
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

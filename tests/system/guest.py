@@ -8,10 +8,12 @@ from pathlib import Path
 from tests.support.waiting import require
 
 _MODULES = ("virtio_ring", "virtio", "virtio_mmio", "virtio_blk", "crc16", "crc32c_generic", "mbcache", "jbd2", "ext4")
+_MODULES += ("reed_solomon", "ramoops")
+_RAMOOPS = "mem_address=0x7ff00000 mem_size=0x100000 record_size=0x10000"  # the last MiB of RAM, which mem= spares
 _INIT = """\
 #!/busybox sh
 /busybox mount -t devtmpfs devtmpfs /dev
-for module in {modules}; do /busybox insmod /$module.ko; done
+for module in {modules}; do /busybox insmod /$module.ko $([ $module = ramoops ] && echo {ramoops}); done
 /busybox mount -t ext4 /dev/vda /disk
 exec /busybox switch_root /disk /lib/systemd/systemd
 """
@@ -44,7 +46,7 @@ def boot(system, wheelhouse, folder, timeout_s):
     command = [qemu, "-M", "virt", "-cpu", "cortex-a72", "-m", "1024", "-nic", "none", "-display", "none"]
     command += ["-monitor", "none", "-serial", "file:console.log", "-kernel", kernel, "-initrd", "initrd.cpio"]
     command += ["-drive", "file=disk.img,format=raw,if=none,id=d,cache=unsafe", "-device", "virtio-blk-device,drive=d"]
-    command += ["-append", "console=ttyAMA0 quiet loglevel=1 printk.devkmsg=on edgevitals_guest"]
+    command += ["-append", "console=ttyAMA0 quiet loglevel=1 printk.devkmsg=on mem=1020M panic=-1 edgevitals_guest"]
     try:
         subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, timeout=timeout_s, check=True)
     except subprocess.TimeoutExpired:
@@ -63,7 +65,7 @@ def _configure(root, wheelhouse):
     (root / "etc/machine-id").write_text("e" * 32 + "\n")
     (root / "etc/hostname").write_text("guest\n")
     (root / "etc/systemd/system/scenario.service").write_text(_UNIT)
-    _run("systemctl", f"--root={root}", "enable", "scenario.service")
+    _run("systemctl", f"--root={root}", "enable", "scenario.service", "systemd-pstore.service")
     _run("systemctl", f"--root={root}", "mask", "serial-getty@ttyAMA0.service", "getty.target", "ldconfig.service")
     shutil.copytree(wheelhouse, root / "srv/wheelhouse")
     for name in ("scenario.py", "pipeline.py"):
@@ -95,7 +97,7 @@ def _pack_initrd(root, folder):
     modules = [path for name in _MODULES for path in root.glob(f"lib/modules/**/{name}.ko")]
     for path in modules:
         shutil.copy(path, initrd)
-    (initrd / "init").write_text(_INIT.format(modules=" ".join(path.stem for path in modules)))
+    (initrd / "init").write_text(_INIT.format(modules=" ".join(path.stem for path in modules), ramoops=_RAMOOPS))
     (initrd / "init").chmod(0o755)
     names = "\n".join(path.name for path in initrd.iterdir())
     _run(require("cpio"), "--quiet", "-o", "-H", "newc", "-O", folder / "initrd.cpio", input=names, cwd=initrd)

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import termios
 import time
 import traceback
 import urllib.request
@@ -18,8 +19,7 @@ PYTHON = "/opt/edgevitals/bin/python"
 HOME_ENVIRONMENT = Path("/home/alice/my 100% env")
 RINGS = Path("/run/edgevitals")
 DEBUGFS = Path("/sys/kernel/debug")
-REBOOTED = Path("/srv/rebooted")
-FIRST_BOOT, SECOND_BOOT = [], []
+BOOTS = FIRST_BOOT, SECOND_BOOT, AFTER_A_PANIC = [], [], []
 
 
 def run(*command, status=0, **options):
@@ -282,7 +282,15 @@ def the_watchdog_replaces_an_agent_that_makes_no_progress():
     assert "most recent call first" in journal
 
 
-@SECOND_BOOT.append
+@AFTER_A_PANIC.append
+def an_unclean_boot_has_the_last_kernel_lines_which_other_users_cannot_read():
+    (incident,) = wait_for(lambda: incidents(kind="unclean_boot"))
+    assert "Kernel panic - not syncing: sysrq triggered crash" in "".join(incident["kernel_lines"]), incident
+    assert "denied" in run(*user("bob"), "ls", "/run/edgevitals-pstore", status=2)
+    assert list(Path("/var/lib/systemd/pstore").iterdir())  # systemd has archived them as ever
+
+
+@AFTER_A_PANIC.append
 def uninstall_keeps_the_data_unless_told_otherwise():
     with Pipeline("survivor") as pipeline:
         pipeline.frame("pass")
@@ -297,18 +305,26 @@ def uninstall_keeps_the_data_unless_told_otherwise():
     assert "edgevitals" not in Path("/etc/passwd").read_text() + Path("/etc/group").read_text()
 
 
+def panic():
+    os.sync()
+    termios.tcdrain(1)
+    Path("/proc/sysrq-trigger").write_text("c")
+
+
 def main():
     assert "edgevitals_guest" in Path("/proc/cmdline").read_text(), "this would write to a real machine's kernel log"
-    is_last_boot = REBOOTED.exists()
-    REBOOTED.touch()
-    for check in SECOND_BOOT if is_last_boot else FIRST_BOOT:
+    number = len(list(Path("/srv").glob("boot-*")))
+    Path(f"/srv/boot-{number}").touch()
+    for check in BOOTS[number]:
         failure = None
         try:
             check()
         except Exception:
             failure = traceback.format_exc() + run("journalctl", "-u", "edgevitals", "-n", "15", status=None)
         print(MARK + json.dumps([check.__name__, failure, round(time.monotonic())]))
-    run("systemctl", "poweroff" if is_last_boot else "reboot")
+    if BOOTS[number] is SECOND_BOOT:
+        panic()
+    run("systemctl", "reboot" if BOOTS[number] is FIRST_BOOT else "poweroff")
 
 
 if __name__ == "__main__":

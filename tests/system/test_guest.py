@@ -14,10 +14,10 @@ pytestmark = pytest.mark.system
 @pytest.fixture(scope="module")
 def console(request, tmp_path_factory):
     system = os.environ.get("EDGEVITALS_TEST_GUEST") or pytest.skip("needs the arm64 system that .ci/board unpacks")
-    return guest.boot(system, request.getfixturevalue("wheelhouse"), tmp_path_factory.mktemp("guest"), timeout_s=1200)
+    return guest.boot(system, request.getfixturevalue("wheelhouse"), tmp_path_factory.mktemp("guest"), timeout_s=2400)
 
 
-@pytest.mark.parametrize("name", [check.__name__ for check in scenario.FIRST_BOOT + scenario.SECOND_BOOT])
+@pytest.mark.parametrize("name", [check.__name__ for check in sum(scenario.BOOTS, [])])
 def test_in_the_guest(console, name):
     failures = dict(json.loads(line)[:2] for line in re.findall(f"{scenario.MARK}(.*)", console))
     if name not in failures:

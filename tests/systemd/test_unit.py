@@ -11,6 +11,7 @@ from edgevitals_agent.installation.interpreter import Interpreter
 from tests.support.waiting import require
 
 pytestmark = pytest.mark.system
+HELPERS = ("run-edgevitals.mount", "edgevitals-pstore.service")
 
 
 @pytest.fixture(params=[True, False], ids=["debugfs", "no debugfs"])
@@ -19,7 +20,8 @@ def service(request, tmp_path):
     python.parent.mkdir()
     python.symlink_to(sys.executable)
     interpreter = Interpreter(python, (Path("/home/me/my 100% é env"),))
-    (tmp_path / "run-edgevitals.mount").write_text(unit.shipped("run-edgevitals.mount"))
+    for name in HELPERS:
+        (tmp_path / name).write_text(unit.shipped(name))
     (tmp_path / "edgevitals.service").write_text(unit.render(interpreter, has_debugfs=request.param))
     return tmp_path / "edgevitals.service"
 
@@ -29,7 +31,7 @@ def analyze(*arguments):
 
 
 def test_systemd_accepts_every_line(service):
-    result = analyze("verify", "--recursive-errors=no", service, service.with_name("run-edgevitals.mount"))
+    result = analyze("verify", "--recursive-errors=no", service, *map(service.with_name, HELPERS))
     assert (result.returncode, result.stderr) == (0, "")
 
 

@@ -14,11 +14,12 @@ _LEVEL = re.compile(r"^<\d{1,3}>")
 def last_lines(root: Path) -> list[str]:
     """The last lines that pstore holds under `root`, or none if it is empty or unreadable.
 
-    The console log is preferred: every boot rewrites it, while a crash dump stays until someone deletes it. From
-    systemd's archive, only files put there during this boot count.
+    The service may not read pstore itself, and gets the copy that edgevitals-pstore.service made. The console log is
+    preferred: every boot rewrites it, while a crash dump stays until someone deletes it. From systemd's archive, only
+    files put there during this boot count.
     """
     try:
-        files = _files(root / "sys/fs/pstore") or _archived_this_boot(root)
+        files = _files(root / "sys/fs/pstore") or _files(root / "run/edgevitals-pstore") or _archived_this_boot(root)
         consoles = [path for path in files if path.name.startswith("console-")]
         dumps = [path for path in files if path.name.startswith("dmesg")]
         for path in (*consoles, *sorted(dumps, key=_recency, reverse=True)):
