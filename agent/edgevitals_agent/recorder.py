@@ -85,7 +85,7 @@ class Recorder:
         if self._checkpoints.is_pressing():
             self.store.database.commit_within(0.5)
         self.store.flush()
-        if self.store.database.is_settled or not self.store.database.has_room:
+        if self.store.database.is_settled or self.store.database.is_short_of_room:
             self._checkpoints.committed()
         self.rings.release_finished()
 

@@ -86,7 +86,7 @@ class Shipping:
             self._mailbox.serve(0.02)
 
     def _ship_traces(self, outbox: Outbox, sender: TraceSender, settings: Settings) -> None:
-        size, backoff_s = LARGEST_BATCH, _FIRST_BACKOFF_S
+        size, backoff_s, took_the_last = LARGEST_BATCH, _FIRST_BACKOFF_S, False
         while True:
             parcels = self._mailbox.call(lambda: outbox.peek(size))  # noqa: B023 (called before `size` changes)
             if not parcels:
@@ -98,25 +98,32 @@ class Shipping:
             if reply.verdict in (Verdict.REFUSED, Verdict.CHOKED) and len(parcels) > 1:
                 size = len(parcels) // 2  # close in on the parcel that is to blame
                 continue
-            if reply.verdict is Verdict.REFUSED and not sender.accepts_an_empty_batch():
-                reply = reply._replace(verdict=Verdict.LATER)  # it refuses everything, so the parcel is not to blame
+            # A wrong tenant or port refuses everything. So the parcel is to blame only if it is refused for a second
+            # time, just after others were taken.
+            if reply.verdict is Verdict.REFUSED and not (parcels[0].is_deferred and took_the_last):
+                reply = reply._replace(verdict=Verdict.CHOKED)
+            took_the_last = reply.verdict is Verdict.ACCEPTED
             self._mailbox.call(lambda: self._settle(outbox, parcels, reply))  # noqa: B023
             if reply.verdict in (Verdict.ACCEPTED, Verdict.REFUSED):
                 is_caught_up = len(parcels) < size and sum(parcel.spans for parcel in parcels) < MOST_SPANS
                 size, backoff_s = min(LARGEST_BATCH, size * 2), _FIRST_BACKOFF_S
                 self._finishing.wait(settings.interval_s if is_caught_up else 0)
+            elif reply.verdict is Verdict.CHOKED and not parcels[0].is_deferred and not reply.retry_after_s:
+                time.sleep(_FIRST_BACKOFF_S)  # the next one may well be taken
             else:
                 time.sleep(max(backoff_s * random.uniform(0.75, 1), min(reply.retry_after_s, _LONGEST_ASKED_S)))
                 backoff_s = min(_LONGEST_BACKOFF_S, backoff_s * 1.5)
 
     def _settle(self, outbox: Outbox, parcels: list[Parcel], reply: Reply) -> None:
         assert self._traces is not None
+        if reply.verdict is Verdict.CHOKED:
+            outbox.defer(parcels[0])
+            if parcels[0].is_deferred and self._spans["accepted"].value:
+                return  # it has failed before, and says nothing new about the collector
         is_up = reply.verdict in (Verdict.ACCEPTED, Verdict.REFUSED)
         self._registry.series(catalogue.EXPORT_UP).value = int(is_up)
         trouble = f"cannot send traces to {self._traces.shown}: {reply.reason}; they are kept, and sent when it works"
         self._problems.update("collector", None if is_up else trouble)
-        if reply.verdict is Verdict.CHOKED:
-            outbox.defer(parcels[0])
         if is_up:
             outbox.remove(parcels)
             refused = reply.spans if reply.verdict is Verdict.REFUSED else reply.rejected
@@ -133,7 +140,8 @@ class Shipping:
         assert self._metric_sender is not None
         while True:
             reply = self._metric_sender.send(self._mailbox.call(snapshot), resource)
-            is_taken = reply.verdict is Verdict.ACCEPTED
-            trouble = None if is_taken else f"cannot send metrics to {self._metrics.shown}: {reply.reason}"
+            is_taken = reply.verdict is Verdict.ACCEPTED and not reply.rejected
+            what = "some of the metrics" if reply.rejected else "metrics"
+            trouble = None if is_taken else f"cannot send {what} to {self._metrics.shown}: {reply.reason}"
             self._mailbox.call(lambda: self._problems.update("metrics collector", trouble))  # noqa: B023
             time.sleep(self._metrics.interval_s)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as stubs
 
@@ -32,11 +33,14 @@ def trace_ids(spans):
         ((401, {}, b""), "check the token"),
         ((400, {}, b"plain HTTP sent to an HTTPS port"), "HTTP 400"),
         ((200, {"Content-Type": "text/html"}, b"<html>Please log in</html>"), "captive portal"),
+        ((200, {"Content-Type": "text/plain", "Refresh": "0; url=/login"}, b""), "captive portal"),
+        ((200, {"Content-Type": "application/json"}, b'{"captive": true}'), "captive portal"),
+        ((400, ACCEPT[1], Status(message="no org id").SerializeToString()), "HTTP 400 (no org id)"),
         ((302, {"Location": "/login"}, b""), "captive portal"),
     ],
 )
 def test_no_answer_but_acceptance_discards_the_backlog(idle_agent, collector, answer, hint):
-    collector.answer = lambda spans: answer
+    collector.answer = lambda spans: answer if spans else ACCEPT  # a real collector takes any empty batch
     expected = idle_agent.run(FAILURES)
     agent = idle_agent.start(env=collector.env)
     agent.await_metric("edge_agent_export_up", 0)
@@ -54,8 +58,44 @@ def test_a_trace_that_the_collector_will_never_take_blocks_no_other(idle_agent, 
     agent = idle_agent.start(env=collector.env)
     agent.await_metric("edge_agent_exported_spans_total", 19, result="accepted")
     assert trace_ids(collector.spans) == sorted(expected[:7] + expected[8:])
-    assert agent.metric("edge_agent_export_backlog") == left
+    agent.await_metric("edge_agent_export_backlog", left)
     assert agent.metric("edge_agent_exported_spans_total", result="refused") == refused
+    assert agent.metric("edge_agent_export_up") == 1
+
+
+def test_a_collector_that_begins_to_refuse_everything_loses_nothing(idle_agent, collector):
+    agent = idle_agent.start(env=collector.env)
+    expected = agent.run(FAILURES)
+    agent.await_metric("edge_agent_exported_spans_total", 20)
+    collector.answer, sent = lambda spans: (400, {}, b"") if spans else ACCEPT, len(collector.requests)
+    expected += agent.run(FAILURES.replace("20", "2"))
+    wait_for(lambda: len(collector.requests) >= sent + 6)  # each has been refused by itself, twice
+    collector.answer = lambda spans: (401, {}, b"")
+    wait_for(lambda: "HTTP 400" in agent.log and "HTTP 401" in agent.log)
+    collector.answer = lambda spans: ACCEPT
+    wait_for(lambda: trace_ids(collector.spans) == sorted(expected))
+
+
+def test_a_success_in_json_is_one(idle_agent, collector):
+    body = b'{"partialSuccess": {"rejectedSpans": "0", "errorMessage": ""}}'
+    collector.answer = lambda spans: (200, {"Content-Type": "application/json"}, body)
+    idle_agent.run(FAILURES)
+    idle_agent.start(env=collector.env).await_metric("edge_agent_exported_spans_total", 20, result="accepted")
+
+
+def test_metrics_that_are_rejected_in_part_are_reported(idle_agent, collector):
+    body = b'{"partialSuccess": {"rejectedDataPoints": "9", "errorMessage": "too old sample"}}'
+    collector.answer = lambda spans: (200, {"Content-Type": "application/json"}, body)
+    agent = idle_agent.start(env={**collector.env, "OTEL_METRICS_EXPORTER": "otlp"})
+    assert "too old sample" in wait_for(lambda: agent.ask("/api/status")["problems"].get("metrics collector"))
+
+
+def test_malformed_headers_are_refused_without_showing_the_token(idle_agent, collector):
+    variables = {**collector.env, "OTEL_EXPORTER_OTLP_HEADERS": "Authorization: Bearer SECRET=="}
+    with pytest.raises(AssertionError, match="HEADERS is not a list of name=value"):
+        idle_agent.start(env=variables)
+    idle_agent.process = None
+    assert "SECRET" not in idle_agent.log
 
 
 def test_a_partial_success_is_counted_and_not_repeated(idle_agent, collector):
@@ -94,7 +134,23 @@ def test_the_standard_variables_configure_the_export(idle_agent, collector):
     assert request.headers["Content-Encoding"] == "gzip"
 
 
-def test_grpc_keeps_the_backlog_through_a_bad_token_and_drops_only_what_is_invalid(idle_agent):
+@pytest.fixture
+def grpc_server():
+    server = grpc.server(ThreadPoolExecutor(1), options=[("grpc.max_receive_message_length", 100_000)])
+    url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    yield server, url
+    server.stop(0).wait()
+
+
+def test_http_to_a_grpc_port_names_the_variable_to_set(idle_agent, grpc_server):
+    server, url = grpc_server
+    server.start()
+    idle_agent.run(FAILURES)
+    agent = idle_agent.start(env={"OTEL_EXPORTER_OTLP_ENDPOINT": url})
+    wait_for(lambda: "OTEL_EXPORTER_OTLP_PROTOCOL=grpc" in agent.log)
+
+
+def test_grpc_keeps_the_backlog_through_a_bad_token_and_drops_only_what_is_invalid(idle_agent, grpc_server):
     received, calls = [], []
 
     class Service(stubs.TraceServiceServicer):
@@ -108,18 +164,34 @@ def test_grpc_keeps_the_backlog_through_a_bad_token_and_drops_only_what_is_inval
             return messages.ExportTraceServiceResponse()
 
     expected = idle_agent.run(FAILURES)
-    server = grpc.server(ThreadPoolExecutor(1))
+    server, url = grpc_server
     stubs.add_TraceServiceServicer_to_server(Service(), server)
-    port = server.add_insecure_port("127.0.0.1:0")
     server.start()
-    try:
-        variables = {"ENDPOINT": f"http://127.0.0.1:{port}", "PROTOCOL": "grpc", "HEADERS": "authorization=abc"}
-        agent = idle_agent.start(env={f"OTEL_EXPORTER_OTLP_{name}": value for name, value in variables.items()})
-        agent.await_metric("edge_agent_exported_spans_total", 20)
-        agent.stop()
-    finally:
-        server.stop(0).wait()
+    variables = {"ENDPOINT": f"{url}\r", "PROTOCOL": "grpc", "HEADERS": "authorization=abc", "COMPRESSION": "none"}
+    agent = idle_agent.start(env={f"OTEL_EXPORTER_OTLP_{name}": value for name, value in variables.items()})
+    agent.await_metric("edge_agent_exported_spans_total", 20)
     assert (trace_ids(received), set(calls)) == (sorted(expected[:7] + expected[8:]), {"abc"})
+
+
+def test_a_trace_too_large_for_grpc_is_given_up(idle_agent, grpc_server):
+    class Service(stubs.TraceServiceServicer):
+        def Export(self, request, context):
+            return messages.ExportTraceServiceResponse()
+
+    idle_agent.run("""
+        with ev.pipeline("large") as frame:
+            for _ in range(999):
+                with ev.stage("x" * 100):
+                    pass
+            frame.end("failed")
+        ev.pipeline("small").start().end("failed")
+    """)
+    server, url = grpc_server
+    stubs.add_TraceServiceServicer_to_server(Service(), server)
+    server.start()
+    agent = idle_agent.start(env={"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"})
+    agent.await_metric("edge_agent_exported_spans_total", 1000, result="refused")
+    assert agent.metric("edge_agent_exported_spans_total", result="accepted") == 1
 
 
 def test_stopping_sends_the_last_frames(idle_agent, collector):

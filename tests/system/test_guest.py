@@ -17,7 +17,7 @@ def console(request, tmp_path_factory):
     return guest.boot(system, request.getfixturevalue("wheelhouse"), tmp_path_factory.mktemp("guest"), timeout_s=2400)
 
 
-@pytest.mark.parametrize("name", [check.__name__ for check in sum(scenario.BOOTS, [])])
+@pytest.mark.parametrize("name", [check.__name__ for checks in scenario.BOOTS for check in checks])
 def test_in_the_guest(console, name):
     failures = dict(json.loads(line)[:2] for line in re.findall(f"{scenario.MARK}(.*)", console))
     if name not in failures:

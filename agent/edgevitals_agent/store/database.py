@@ -11,11 +11,11 @@ import sqlite3
 import time
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable, Iterator, Sequence, TypeVar
 
 from edgevitals_agent.errors import UserError
 from edgevitals_agent.problems import Problems
-from edgevitals_agent.store import schema
+from edgevitals_agent.store import codec, schema
 from edgevitals_exporters import catalogue
 from edgevitals_exporters.metrics import Registry
 
@@ -26,6 +26,8 @@ _MOST_PENDING_BYTES = 4 << 20
 _IN_MEMORY_BYTES = 8 << 20
 _RETRY_S = 2
 _CORRUPT_KEPT = 3
+
+_Row = TypeVar("_Row")
 
 
 class Database:
@@ -42,11 +44,13 @@ class Database:
         self._retry_s = 0.0
         self._is_on_disk = False
         self._awaits_disk = False
+        self._is_stopgap = False  # in memory until the disk works, so that a commit settles nothing
+        self._damaged: set[int] = set()
         self._connection = self._open()
 
     @property
     def is_settled(self) -> bool:
-        """Whether all that was written is as safe as it is going to get."""
+        """Whether all that was written is as safe as it is going to get, even by a restart."""
         return not self._pending
 
     @property
@@ -61,6 +65,11 @@ class Database:
     @property
     def has_room(self) -> bool:
         return self._pending_bytes < _MOST_PENDING_BYTES
+
+    @property
+    def is_short_of_room(self) -> bool:
+        """Only after commits have failed for some time."""
+        return self._pending_bytes >= _MOST_PENDING_BYTES * 3 // 4
 
     @property
     def excess_bytes(self) -> int:
@@ -90,14 +99,31 @@ class Database:
 
     def write(self, sql: str, parameters: Sequence[Any], within_s: float, *, key: object = None) -> None:
         """Apply now, and commit within `within_s`. A write with a `key` supersedes the earlier one with that key."""
-        if self._pending.pop(key, None) is None:
-            self._pending_bytes += 64 + sum(len(value) for value in parameters if isinstance(value, (bytes, str)))
+        self._forget(key)
         self._pending[key or object()] = (sql, parameters)
+        self._pending_bytes += _size(parameters)
         self.commit_within(0 if self._pending_bytes > _COMMIT_AT_BYTES else within_s)
+        self._try(sql, parameters)
+
+    def retract(self, key: object, undo: str, parameters: Sequence[Any]) -> bool:
+        """Take back the write with this key, and so free its room. False if it has been committed."""
+        is_pending = self._forget(key)
+        if is_pending:
+            self._try(undo, parameters)
+        return is_pending
+
+    def decoded(self, decode: Callable[[bytes], _Row], body: bytes) -> Iterator[_Row]:
+        """The value of a stored body, or nothing where the flash has damaged it. That loss is counted once."""
         try:
-            self._apply(sql, parameters)
-        except sqlite3.DatabaseError as error:
-            self._recover(error)
+            value = decode(body)
+        except codec.DAMAGED:
+            if hash(body) not in self._damaged:
+                self._damaged.add(hash(body))
+                self._errors["corrupt"].value += 1
+                message = f"the store {self.path} has damaged traces or incidents, which are left out; check the flash"
+                self._problems.report("damaged rows", message, fades=True)
+        else:
+            yield value
 
     def pin(self, sql: str, parameters: Sequence[Any], within_s: float, *, key: object) -> None:
         """A write that later rows depend on, so that a new file after a corrupt one gets it too."""
@@ -110,7 +136,7 @@ class Database:
 
     def commit_if_due(self) -> None:
         if self.is_due and self._is_on_disk and not os.path.exists(self.path):
-            self._is_on_disk, self._awaits_disk = False, True
+            self._is_on_disk, self._awaits_disk, self._is_stopgap = False, True, True
             self._fail("io", "was deleted, and is being written anew")
         if self._awaits_disk and time.monotonic() >= self._retry_s:
             self._move_to_disk()
@@ -123,8 +149,10 @@ class Database:
         except sqlite3.DatabaseError as error:
             self._recover(error)
             return
-        self._pending.clear()
-        self._pending_bytes, self._due_s = 0, float("inf")
+        self._due_s = float("inf")
+        if not self._is_stopgap:
+            self._pending.clear()
+            self._pending_bytes = 0
         if self._is_on_disk:
             self._up.value = 1
             self._problems.clear("store")
@@ -140,13 +168,24 @@ class Database:
         self.commit()
         self._connection.close()
 
+    def _forget(self, key: object) -> bool:
+        write = self._pending.pop(key, None)
+        self._pending_bytes -= _size(write[1]) if write else 0
+        return write is not None
+
+    def _try(self, sql: str, parameters: Sequence[Any]) -> None:
+        try:
+            self._apply(sql, parameters)
+        except sqlite3.DatabaseError as error:
+            self._recover(error)
+
     def _apply(self, sql: str, parameters: Sequence[Any]) -> None:
         if not self._connection.in_transaction:
             self._connection.execute("BEGIN")
         self._connection.execute(sql, parameters)
 
     def _open(self, *, may_set_aside: bool = True) -> sqlite3.Connection:
-        self._is_on_disk, version = False, 0
+        self._is_on_disk, self._is_stopgap, version = False, False, 0
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             version = _stored_version(self.path)
@@ -166,8 +205,9 @@ class Database:
             if reason == "corrupt" and may_set_aside:
                 self._set_aside(error)
                 return self._open(may_set_aside=False)
-            self._fail(reason, f"cannot be opened ({error})")
-            self._awaits_disk = not version
+            # A new file can be made from the one in memory at any time. An old one has its own row numbers.
+            self._fail(reason, f"cannot be opened ({error})", ", then restart the agent" if version else "")
+            self._awaits_disk, self._is_stopgap = not version, True
         return _connect(":memory:")
 
     def _move_to_disk(self) -> None:
@@ -215,10 +255,10 @@ class Database:
         message = f"the store {self.path} was corrupt ({error}); it is now {aside.name}, and a new one was begun"
         self._problems.report(f"corrupt {aside.name}", message, fades=True)
 
-    def _fail(self, reason: str, what: str) -> None:
+    def _fail(self, reason: str, what: str, then: str = "") -> None:
         self._errors[reason].value += 1
         self._up.value = 0
-        self._problems.report("store", f"the store {self.path} {what}; {_REASONS[reason]}")
+        self._problems.report("store", f"the store {self.path} {what}; {_REASONS[reason]}{then}")
 
 
 _REASONS = {
@@ -228,6 +268,10 @@ _REASONS = {
     "newer": "it is left untouched, and new traces and incidents are kept in memory only; upgrade edgevitals again, "
     "or pass another --state-dir",
 }
+
+
+def _size(parameters: Sequence[Any]) -> int:
+    return 64 + sum(len(value) for value in parameters if isinstance(value, (bytes, str)))
 
 
 def _reason(error: Exception) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Iterator
 
 import orjson
@@ -37,11 +36,8 @@ class Incidents:
     def of_this_boot(self) -> list[Incident]:
         """Oldest first, and still on the monotonic clock."""
         sql = f"SELECT body FROM incidents WHERE clock IN {self._dates.this_boot()} ORDER BY id DESC LIMIT ?"
-        incidents = []
-        for (body,) in reversed(self._database.read(sql, (_MOST_RESUMED,))):
-            with suppress(*codec.DAMAGED):
-                incidents.append(codec.decode_incident(body))
-        return incidents
+        rows = reversed(self._database.read(sql, (_MOST_RESUMED,)))
+        return [incident for (body,) in rows for incident in self._database.decoded(codec.decode_incident, body)]
 
     def list(self, *, since_ns: int = 0, pipeline: str | None = None, limit: int = 50) -> Iterator[Incident]:
         """Newest first. A fault belongs to each pipeline whose frames it is linked to."""
@@ -52,8 +48,7 @@ class Incidents:
 
     def get(self, incident_id: int) -> Incident | None:
         for clock, body in self._database.read("SELECT clock, body FROM incidents WHERE id = ?", (incident_id,)):
-            with suppress(*codec.DAMAGED):
-                incident = codec.decode_incident(body)
+            for incident in self._database.decoded(codec.decode_incident, body):
                 incident.time_ns = self._dates.date(clock, incident.time_ns or 0)
                 incident.last_time_ns = self._dates.date(clock, incident.last_time_ns or 0)
                 incident.active = incident.active and self._dates.is_this_boot(clock)

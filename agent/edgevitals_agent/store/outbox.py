@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
 from typing import NamedTuple, Sequence
 
 from edgevitals_agent.store import codec
@@ -11,6 +10,7 @@ from edgevitals_agent.store.database import Database
 from edgevitals_agent.store.dates import Dates
 from edgevitals_agent.store.incidents import Incidents
 from edgevitals_agent.store.keep import ROUTINE_S, Rank
+from edgevitals_exporters.metrics import Series
 from edgevitals_exporters.model import IncidentUpdate, LateQuant, Quant, Sendable, Trace
 
 _INCIDENT, _ANOMALOUS, _HEALTHY, _DEFERRED = range(4)
@@ -21,7 +21,12 @@ MOST_SPANS = 2048
 class Parcel(NamedTuple):
     priority: int
     id: int
+    row: int
     content: Sendable
+
+    @property
+    def is_deferred(self) -> bool:
+        return self.priority == _DEFERRED
 
     @property
     def spans(self) -> int:
@@ -29,11 +34,12 @@ class Parcel(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, database: Database, dates: Dates, incidents: Incidents) -> None:
+    def __init__(self, database: Database, dates: Dates, incidents: Incidents, evicted: Series) -> None:
         self.may_have_parcels = True
         self._database = database
         self._dates = dates
         self._incidents = incidents
+        self._evicted = evicted
         self._last_id = database.number("SELECT max(id) FROM outbox")
         self._settling: dict[int, float] = {}
 
@@ -75,38 +81,47 @@ class Outbox:
             if content is None:
                 self._delete(priority, parcel_id)
             else:
-                parcels.append(Parcel(priority, parcel_id, content))
+                parcels.append(Parcel(priority, parcel_id, row, content))
                 spans += parcels[-1].spans
         return parcels
 
     def remove(self, parcels: Sequence[Parcel]) -> None:
+        """While the disk takes nothing, a trace that has been sent gives up its room in memory to the next."""
+        database = self._database
         for parcel in parcels:
             self._delete(parcel.priority, parcel.id)
+            if database.is_short_of_room and isinstance(parcel.content, Trace):
+                undo = "DELETE FROM traces WHERE id = ?"
+                self._evicted.value += database.retract(("trace", parcel.row), undo, (parcel.row,))
 
     def defer(self, parcel: Parcel) -> None:
         """Move a parcel that the collector chokes on behind all the others."""
-        self._last_id += 1
-        sql = "UPDATE outbox SET priority = ?, id = ? WHERE priority = ? AND id = ?"
-        self._database.write(sql, (_DEFERRED, self._last_id, parcel.priority, parcel.id), ROUTINE_S)
+        sql = "SELECT kind, row, body FROM outbox WHERE priority = ? AND id = ?"
+        for kind, row, body in self._database.read(sql, (parcel.priority, parcel.id)):
+            self._add(_DEFERRED, kind, row, body, ROUTINE_S)
+            self._delete(parcel.priority, parcel.id)
 
     def _add(self, priority: int, kind: str, row: int, body: bytes | None, within_s: float) -> None:
         self._last_id += 1
         self.may_have_parcels = True
         sql = "INSERT OR REPLACE INTO outbox VALUES (?, ?, ?, ?, ?)"
-        self._database.write(sql, (priority, self._last_id, kind, row, body), within_s)
+        self._database.write(sql, (priority, self._last_id, kind, row, body), within_s, key=("parcel", self._last_id))
 
     def _delete(self, priority: int, parcel_id: int) -> None:
-        # Until this is committed, a killed agent would send the parcel again.
-        within_s = 1 if priority == _INCIDENT else ROUTINE_S
-        self._database.write("DELETE FROM outbox WHERE priority = ? AND id = ?", (priority, parcel_id), within_s)
+        sql = "DELETE FROM outbox WHERE priority = ? AND id = ?"
+        if not self._database.retract(("parcel", parcel_id), sql, (priority, parcel_id)):
+            # Until this is committed, a killed agent would send the parcel again.
+            self._database.write(sql, (priority, parcel_id), 1 if priority == _INCIDENT else ROUTINE_S)
 
     def _content(self, kind: str, row: int, body: bytes) -> Sendable | None:
         if kind in ("incident", "update"):
             incident = self._incidents.get(row)
             return IncidentUpdate(incident) if incident and kind == "update" else incident
         for clock, stored in self._database.read("SELECT clock, body FROM traces WHERE id = ?", (row,)):
-            with suppress(*codec.DAMAGED):
-                trace = codec.decode_trace(stored)
+            for trace in self._database.decoded(codec.decode_trace, stored):
                 trace.time_ns = self._dates.date(clock, trace.time_ns)
-                return trace if kind == "trace" else LateQuant(trace, codec.decode_quant(body))
+                if kind == "trace":
+                    return trace
+                for quant in self._database.decoded(codec.decode_quant, body):
+                    return LateQuant(trace, quant)
         return None

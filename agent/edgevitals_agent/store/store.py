@@ -28,9 +28,9 @@ class Store:
         self.database = Database(folder / FILE_NAME, cap_bytes, registry, problems)
         self.dates = Dates(self.database, clock, boot_id)
         self.incidents = Incidents(self.database, self.dates)
-        self.outbox = Outbox(self.database, self.dates, self.incidents)
-        self.traces = Traces(self.database, self.dates, self.outbox)
         self._evicted = registry.series(catalogue.STORE_EVICTED)
+        self.outbox = Outbox(self.database, self.dates, self.incidents, self._evicted)
+        self.traces = Traces(self.database, self.dates, self.outbox)
         self._batch_rows = max(16, cap_bytes >> 18)  # eviction scans an index, so it takes many rows at once
         self.traces.close_interrupted()
         self._evict()

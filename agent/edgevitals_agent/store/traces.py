@@ -94,7 +94,7 @@ class Traces:
 
     def _change(self, row: int, change: Callable[[Trace], None]) -> bool:
         for clock, rank, body in self._database.read("SELECT clock, rank, body FROM traces WHERE id = ?", (row,)):
-            for trace in _decoded(body):
+            for trace in self._database.decoded(codec.decode_trace, body):
                 change(trace)
                 self._write(row, clock, trace, Rank.INCIDENT if trace.incident_ids else Rank(rank), 5)
                 return True
@@ -104,12 +104,13 @@ class Traces:
         identity = (row, trace.time_ns, trace.spans[0].span_id, trace.trace_id, clock, trace.pipeline)
         worst = max(filter(math.isfinite, map(damage, trace.quant)), default=None)
         values = (*identity, int(rank), trace.outcome == "running", trace.latency_ns, worst, codec.encode(trace))
-        self._database.write(f"INSERT OR REPLACE INTO traces VALUES ({','.join('?' * len(values))})", values, within_s)
+        sql = f"INSERT OR REPLACE INTO traces VALUES ({','.join('?' * len(values))})"
+        self._database.write(sql, values, within_s, key=("trace", row))
 
     def _whole(self, rows: Iterable[Any]) -> Iterator[Trace]:
         for (row,) in rows:
             for clock, body in self._database.read("SELECT clock, body FROM traces WHERE id = ?", (row,)):
-                for trace in _decoded(body):
+                for trace in self._database.decoded(codec.decode_trace, body):
                     self._join_nested(trace, row, clock)
                     trace.time_ns = self._dates.date(clock, trace.time_ns)
                     yield trace
@@ -119,7 +120,7 @@ class Traces:
                   ORDER BY start_ns LIMIT {_MOST_NESTED}"""
         during = (trace.time_ns, trace.time_ns + trace.spans[0].duration_ns)
         for (body,) in self._database.read(sql, (clock, *during, trace.trace_id, row)):
-            for nested in _decoded(body):
+            for nested in self._database.decoded(codec.decode_trace, body):
                 if any(span.span_id == nested.spans[0].parent_id for span in trace.spans):
                     for span in nested.spans:
                         span.offset_ns += nested.time_ns - trace.time_ns
@@ -136,11 +137,3 @@ def damage(quant: Quant) -> float:
     if quant.sqnr_db is not None:
         return -quant.sqnr_db
     return -math.inf if quant.mae is None else 20 * math.log10(max(quant.mae, 1e-12))
-
-
-def _decoded(body: bytes) -> Iterator[Trace]:
-    try:
-        trace = codec.decode_trace(body)
-    except codec.DAMAGED:
-        return
-    yield trace

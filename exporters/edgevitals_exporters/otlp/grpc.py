@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import grpc
@@ -10,9 +11,10 @@ from google.rpc.error_details_pb2 import RetryInfo
 from edgevitals_exporters.otlp.http import partial_success
 from edgevitals_exporters.otlp.reply import Reply, Verdict
 
+_TOO_LARGE = re.compile("larger than max|exceeds maximum size")  # gRPC's words in Go and C, and in Java
 _VERDICTS = {
     grpc.StatusCode.INVALID_ARGUMENT: Verdict.REFUSED,
-    grpc.StatusCode.RESOURCE_EXHAUSTED: Verdict.CHOKED,  # too large, or else overloaded
+    grpc.StatusCode.RESOURCE_EXHAUSTED: Verdict.CHOKED,  # overloaded, unless it says that the message is too large
     grpc.StatusCode.INTERNAL: Verdict.CHOKED,
     grpc.StatusCode.UNKNOWN: Verdict.CHOKED,
 }
@@ -27,4 +29,6 @@ def export(exporter: Any, request: object, timeout_s: float) -> Reply:
         retry = dict(error.trailing_metadata() or ()).get("google.rpc.retryinfo-bin")
         if retry:
             return Reply(Verdict.LATER, reason, RetryInfo.FromString(retry).retry_delay.seconds)
+        if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and _TOO_LARGE.search(reason):
+            return Reply(Verdict.REFUSED, reason)
         return Reply(_VERDICTS.get(error.code(), Verdict.LATER), reason)

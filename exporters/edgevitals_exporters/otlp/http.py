@@ -7,14 +7,18 @@ up to a minute. So it is given a session that keeps the real answer and always h
 from __future__ import annotations
 
 import io
+from http.client import BadStatusLine
 from typing import Any
 
 import requests
+from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
+from google.rpc.status_pb2 import Status
 
 from edgevitals_exporters.otlp.reply import Reply, Verdict
 
 _MOST_BYTES = 64 << 10
+_PORTAL = "; a captive portal or a proxy may be in the way"
 _HINTS = {
     401: "; check the token in OTEL_EXPORTER_OTLP_HEADERS",
     403: "; check the token in OTEL_EXPORTER_OTLP_HEADERS",
@@ -49,19 +53,13 @@ def partial_success(response: Any) -> Reply:
 
 
 def _judge(response: requests.Response, body: bytes, response_type: type[Message]) -> Reply:
-    status, content_type = response.status_code, response.headers.get("Content-Type", "").lower()
+    status = response.status_code
     if 200 <= status < 300:
-        if "json" in content_type and body.strip() in (b"", b"{}", b'{"partialSuccess":{}}'):
-            return Reply(Verdict.ACCEPTED)
-        try:
-            if "html" not in content_type and (not body or "text/" not in content_type):
-                return partial_success(response_type.FromString(body))
-        except DecodeError:
-            pass
-        return Reply(Verdict.LATER, "the answer is not a collector's; a captive portal or a proxy may be in the way")
-    reason = f"HTTP {status}" + _HINTS.get(
-        status, "; a captive portal may be in the way" if 300 <= status < 400 else ""
-    )
+        answer = _parse(response, body, response_type)
+        if answer is None or "Refresh" in response.headers:
+            return Reply(Verdict.LATER, f"the answer is not a collector's{_PORTAL}")
+        return partial_success(answer)
+    reason = f"HTTP {status}" + _HINTS.get(status, _PORTAL if 300 <= status < 400 else _complaint(response, body))
     if status in (400, 413, 422):
         return Reply(Verdict.REFUSED, reason)
     # A date in Retry-After is ignored, since this board's own date may be 1970.
@@ -70,7 +68,30 @@ def _judge(response: requests.Response, body: bytes, response_type: type[Message
     return Reply(Verdict.CHOKED if status == 500 else Verdict.LATER, reason, seconds)
 
 
+def _parse(response: requests.Response, body: bytes, message_type: type[Message]) -> Any:
+    """The message in either of OTLP's encodings, or None."""
+    content_type = response.headers.get("Content-Type", "").lower()
+    try:
+        if "json" in content_type:
+            return json_format.Parse(body.strip() or b"{}", message_type())
+        is_page = "html" in content_type or (body and "text/" in content_type)
+        return None if is_page else message_type.FromString(body)
+    except (DecodeError, json_format.ParseError, ValueError):
+        return None
+
+
+def _complaint(response: requests.Response, body: bytes) -> str:
+    """A collector explains a failure in a Status, and a proxy in plain text."""
+    if "text/plain" in response.headers.get("Content-Type", "").lower():
+        said = body.decode(errors="replace").strip()
+    else:
+        said = getattr(_parse(response, body, Status), "message", "")
+    return f" ({said[:200]})" if said else ""
+
+
 def _first_cause(error: BaseException) -> str:
     while (earlier := error.__cause__ or error.__context__) is not None:
         error = earlier
+    if type(error) is BadStatusLine:
+        return "the answer is not HTTP/1; for a gRPC port, such as 4317, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc"
     return str(getattr(error, "strerror", None) or error)[:200]

@@ -17,11 +17,18 @@ from edgevitals_exporters.otlp.reply import Reply, Verdict
 from edgevitals_exporters.otlp.settings import Settings, SettingsError
 
 
+def _tidy_variables() -> None:
+    """By the specification, empty is unset and a compression may be "none". Some of the exporters disagree."""
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        value = os.environ.pop(name).strip()
+        if value and not (name.endswith("_COMPRESSION") and value.lower() == "none"):
+            os.environ[name] = value
+
+
 class _Sender:
     def __init__(self, settings: Settings, exporter: str, encode: Callable[[Any], object], response_type: Any) -> None:
         """`exporter` is the module and class under opentelemetry.exporter.otlp.proto.http, or its gRPC twin."""
-        for name in [name for name, value in os.environ.items() if name.startswith("OTEL_") and not value.strip()]:
-            del os.environ[name]  # the specification says that empty is unset; older SDKs disagree
+        _tidy_variables()
         self._settings = settings
         self._encode = encode
         self._session = None if settings.protocol == "grpc" else http.Session(response_type)
@@ -73,10 +80,6 @@ class TraceSender(_Sender):
             return converted
 
         return self._export(build)._replace(spans=len(converted))
-
-    def accepts_an_empty_batch(self) -> bool:
-        """Whether an empty request is accepted, which shows that a refusal was about the data."""
-        return self.send([]).verdict is Verdict.ACCEPTED
 
 
 class MetricSender(_Sender):

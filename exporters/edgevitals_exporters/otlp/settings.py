@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Mapping
 from urllib.parse import urlsplit
 
 _LONGEST_TIMEOUT_S = 60
+_HEADER = re.compile(r"\s*[\w!#$%&'*+.^`|~-]+\s*=")
 _INTERVALS = {"traces": ("OTEL_BSP_SCHEDULE_DELAY", 5000), "metrics": ("OTEL_METRIC_EXPORT_INTERVAL", 60_000)}
 
 
@@ -47,6 +49,9 @@ def for_signal(signal: str, environment: Mapping[str, str]) -> Settings | None:
             raise SettingsError(
                 f"{file_variable} names {path}, which the agent cannot read; check the path and its mode"
             )
+    headers_variable, headers = lookup("HEADERS")
+    if not all(map(_HEADER.match, filter(str.strip, headers.split(",")))):  # the SDK would log it, token and all
+        raise SettingsError(f"{headers_variable} is not a list of name=value; write Authorization=Bearer%20TOKEN")
     # The specification counts the timeout in milliseconds and the Python SDK in seconds, so it is capped.
     timeout_s = min(_number(*lookup("TIMEOUT"), 10), _LONGEST_TIMEOUT_S)
     interval, default_ms = _INTERVALS[signal]

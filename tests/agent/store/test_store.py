@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 import shutil
@@ -117,6 +118,47 @@ def test_a_corrupt_store_is_set_aside_and_a_new_one_begun(open_store, tmp_path, 
     assert "was corrupt" in "".join(store.problems.current().values())
     assert (tmp_path / f"{FILE_NAME}.corrupt-1").exists()
     assert dates(open_store()) == [CHRISTMAS_NS + 99 * SECOND]
+
+
+def test_a_damaged_row_is_left_out_and_counted_once(open_store, tmp_path):
+    store = open_store()
+    store.incidents.put(Incident("npu", "job_timeout", "error", "", "", id=1, time_ns=1, last_time_ns=1), 0)
+    put(store, 1)
+    put(store, 2)
+    store.close()
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as connection:
+        for table in ("traces", "incidents"):
+            connection.executescript(f"UPDATE {table} SET body = substr(body, 1, 50) WHERE id = 1")
+    store = open_store()
+    assert (len(dates(store)), len(store.outbox.peek(9)), list(store.incidents.list())) == (1, 1, [])
+    assert store.registry.series(catalogue.STORE_ERRORS, "corrupt").value == 2
+    assert "damaged" in "".join(store.problems.current().values())
+
+
+@pytest.fixture
+def full_disk(monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "mkdir", refuse)
+
+
+def test_what_is_in_memory_for_want_of_a_disk_is_not_settled(open_store, full_disk):
+    """Or its rings would be deleted, and a restart would lose it."""
+    store = open_store()
+    put(store, 1)
+    assert (len(dates(store)), store.database.is_settled) == (1, False)
+
+
+def test_on_a_full_disk_traces_that_were_sent_make_room_for_more(open_store, full_disk):
+    store, sent = open_store(), []
+    for number in range(1, 101):
+        put(store, number, padding=100_000)
+        parcels = store.outbox.peek(9)
+        store.outbox.remove(parcels)
+        sent += [int(parcel.content.trace_id, 16) for parcel in parcels]
+    assert sent == list(range(1, 101))
+    assert 0 < store.registry.series(catalogue.STORE_EVICTED).value == 100 - len(list(store.traces.list(limit=100)))
 
 
 def test_a_newer_store_is_left_untouched(open_store, tmp_path):
