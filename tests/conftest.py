@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -10,6 +11,8 @@ for name in [name for name in os.environ if name.startswith("OTEL_") or name == 
     del os.environ[name]
 _RINGS = tempfile.mkdtemp(prefix="edgevitals-tests-", dir="/dev/shm")
 os.environ.update(ORT_DISABLE_TELEMETRY="1", EDGEVITALS_STRICT="true", EDGEVITALS_DIR=_RINGS)
+# A shell's background job ignores SIGINT, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("tests.support")
 
