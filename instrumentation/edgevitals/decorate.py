@@ -15,13 +15,19 @@ if TYPE_CHECKING:
     from typing import Any, AsyncGenerator, Callable, Generator, TypeVar
 
     F = TypeVar("F", bound=Callable[..., Any])
+    Begin = Callable[[], core.Span]
 
 # inspect.CO_*; importing `inspect` would cost the host more than all the rest of this package.
 _GENERATOR = 0x20
 _COROUTINE = 0x80
 _ITERABLE_COROUTINE = 0x100
 _ASYNC_GENERATOR = 0x200
+_DEFERRED = _GENERATOR | _COROUTINE | _ASYNC_GENERATOR
 _IMPLICITLY_BOUND = ("__init_subclass__", "__class_getitem__", "__new__")  # only if they are real functions
+_SPECIAL = (
+    "__bool__", "__contains__", "__delitem__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__",
+    "__next__", "__repr__", "__setitem__", "__str__",
+)  # fmt: skip
 
 
 def name_of(function: Any) -> str:
@@ -35,24 +41,24 @@ def wrap(recipe: core.Recipe, function: F) -> F:
         return type(target)(wrap(recipe, target.__func__))  # type: ignore[return-value]
     if not callable(target) or isinstance(target, type):
         raise TypeError(f"cannot decorate {target!r}: it must be a function, a method or another callable, not a class")
-    flags = _flags(target)
+    flags, begin = _flags(target), functools.partial(core.enter, recipe, True)
     if flags & _COROUTINE:
-        wrapper = _coroutine(recipe, target)
+        wrapper = _coroutine(begin, target)
     elif flags & _ITERABLE_COROUTINE:
-        wrapper = types.coroutine(_generator(recipe, target))
+        wrapper = types.coroutine(_generator(begin, target))
     elif flags & _GENERATOR:
-        wrapper = _generator(recipe, target)
+        wrapper = _generator(begin, target)
     elif flags & _ASYNC_GENERATOR:
-        wrapper = _async_generator(recipe, target)
-    elif _flags(getattr(target, "__wrapped__", None), through_wrappers=True) & _COROUTINE:
-        wrapper = _maybe_coroutine(recipe, target)
+        wrapper = _async_generator(begin, target)
+    elif _flags(getattr(target, "__wrapped__", None), through_wrappers=True) & _DEFERRED:
+        wrapper = _maybe_deferred(recipe, target)
     elif core.Call is not None and isinstance(target, types.FunctionType) and target.__name__ not in _IMPLICITLY_BOUND:
         wrapper = _Function(recipe, target)
     else:
         wrapper = _function(recipe, target)
     if isinstance(_innermost(target), (types.FunctionType, types.BuiltinFunctionType)):
         return functools.update_wrapper(wrapper, target)  # type: ignore[return-value]
-    return _Object(recipe, target, wrapper)  # type: ignore[return-value]
+    return _object_type(type(target))(recipe, target, wrapper)  # type: ignore[return-value]
 
 
 def _flags(function: Any, *, through_wrappers: bool = False) -> int:
@@ -98,6 +104,10 @@ class _Object:
         for name, value in (("_recipe", recipe), ("__wrapped__", target), ("_call", call)):
             object.__setattr__(self, name, value)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.__wrapped__)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
 
@@ -113,6 +123,16 @@ class _Object:
 
     def __reduce_ex__(self, protocol: object) -> Any:
         return getattr(self.__wrapped__, "__qualname__", None) or (wrap, (self._recipe, self.__wrapped__))
+
+
+def _object_type(kind: type) -> type[_Object]:
+    """Python looks special methods up on the type, past `__getattr__`."""
+
+    def forward(name: str) -> Any:
+        return lambda self, *args: getattr(self.__wrapped__, name)(*args)
+
+    methods = {name: forward(name) for name in _SPECIAL if any(name in vars(base) for base in kind.__mro__)}
+    return type(kind.__name__, (_Object,), {"__slots__": (), **methods})
 
 
 def _function(recipe: core.Recipe, function: Any) -> Any:
@@ -131,9 +151,9 @@ def _function(recipe: core.Recipe, function: Any) -> Any:
     return wrapper
 
 
-def _coroutine(recipe: core.Recipe, function: Any) -> Any:
+def _coroutine(begin: Begin, function: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        span = core.enter(recipe, True)
+        span = begin()
         try:
             result = await function(*args, **kwargs)
         except BaseException as error:
@@ -145,18 +165,8 @@ def _coroutine(recipe: core.Recipe, function: Any) -> Any:
     return wrapper
 
 
-def _maybe_coroutine(recipe: core.Recipe, function: Any) -> Any:
-    """For a plain wrapper around an `async def`: it may return the coroutine, or run it."""
-
-    async def finish(pending: _Pending, coroutine: Any) -> Any:
-        core.current.set(pending.span)
-        try:
-            return await coroutine
-        except BaseException as error:
-            core.leave(pending.span, error)
-            raise
-        finally:
-            core.leave(pending.span, None)
+def _maybe_deferred(recipe: core.Recipe, function: Any) -> Any:
+    """For a plain wrapper around a coroutine or generator function: it may return what that gives, or run it."""
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         caller, span = core.current.get(), core.enter(recipe, True)
@@ -165,20 +175,25 @@ def _maybe_coroutine(recipe: core.Recipe, function: Any) -> Any:
         except BaseException as error:
             core.leave(span, error)
             raise
-        if not isinstance(result, types.CoroutineType):
+        drive = _DRIVERS.get(type(result))
+        if drive is None:
             core.leave(span, None)
             return result
         core.current.set(caller)
-        return finish(_Pending(span), result)
+        return drive(_Pending(span).resume, lambda: result)()
 
     return wrapper
 
 
 class _Pending:
-    """Ends the span of a coroutine that is cancelled before it starts, and so runs no `finally`."""
+    """Ends the span of a coroutine or generator that is dropped before it starts, and so runs no `finally`."""
 
     def __init__(self, span: core.Span) -> None:
         self.span = span
+
+    def resume(self) -> core.Span:
+        core.current.set(self.span)
+        return self.span
 
     def __del__(self) -> None:
         if not self.span._left:
@@ -188,9 +203,9 @@ class _Pending:
 class _Stream:
     """The span of a generator: current while the generator runs, and never in its consumer."""
 
-    def __init__(self, recipe: core.Recipe) -> None:
+    def __init__(self, begin: Begin) -> None:
         self._consumer = core.current.get()
-        self._span = core.enter(recipe, True)
+        self._span = begin()
 
     def __enter__(self) -> _Stream:
         return self
@@ -220,9 +235,9 @@ class _Stream:
         return now
 
 
-def _generator(recipe: core.Recipe, function: Any) -> Any:
+def _generator(begin: Begin, function: Any) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with _Stream(recipe) as stream:
+        with _Stream(begin) as stream:
             generator = function(*args, **kwargs)
             step, sent = generator.send, None
             while True:
@@ -240,9 +255,9 @@ def _generator(recipe: core.Recipe, function: Any) -> Any:
     return wrapper
 
 
-def _async_generator(recipe: core.Recipe, function: Any) -> Any:
+def _async_generator(begin: Begin, function: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with _Stream(recipe) as stream:
+        with _Stream(begin) as stream:
             generator = function(*args, **kwargs)
             pending = _first_step(generator)
             while True:
@@ -268,3 +283,10 @@ def _first_step(generator: Any) -> Any:
         return generator.asend(None)
     finally:
         sys.set_asyncgen_hooks(*hooks)
+
+
+_DRIVERS: dict[type, Callable[[Begin, Any], Any]] = {
+    types.CoroutineType: _coroutine,
+    types.GeneratorType: _generator,
+    types.AsyncGeneratorType: _async_generator,
+}

@@ -75,6 +75,31 @@ def test_a_callable_object_keeps_its_other_methods(own_recording):
     assert [trace.pipeline for trace in own_recording.traces()] == ["cached", "model", "__init_subclass__"]
 
 
+def test_a_callable_object_keeps_its_type_and_special_methods():
+    class Sequential(list):
+        def __call__(self):
+            return sum(self)
+
+    model = ev.stage("model")(Sequential([1, 2]))
+    assert (isinstance(model, Sequential), len(model), model[1], list(model), model()) == (True, 2, 2, [1, 2], 3)
+    assert not hasattr(type(ev.stage("model")(Model())), "__len__")
+
+
+@pytest.mark.parametrize("outer", [lambda items: items, list])
+def test_a_generator_behind_a_plain_decorator_is_one_frame(own_recording, outer):
+    def tokens():
+        for token in "ab":
+            with ev.stage("decode"):
+                pass
+            yield token
+
+    stream = ev.pipeline("chat")(functools.wraps(tokens)(lambda: outer(tokens())))
+    assert [(token, ev.current_frame()) for token in stream()] == [("a", None), ("b", None)]
+    assert parents(own_recording.trace()) == [("decode", "chat")] * 2
+    stream()  # and never started
+    assert own_recording.trace().outcome == "ok"
+
+
 @pytest.mark.parametrize("runs_it", [False, True])
 def test_a_coroutine_behind_a_plain_decorator_is_one_frame(own_recording, runs_it):
     @ev.stage("legacy")
