@@ -20,9 +20,11 @@ from edgevitals_exporters.model import Incident
 
 _WORST_KEPT = 10
 _GAUGES = (catalogue.QUANT_SQNR, catalogue.QUANT_WORST_CHANNEL, catalogue.QUANT_SATURATION, catalogue.QUANT_COLLAPSE)
+_WORST_FRAMES = "Run 'edgevitals frames --worst quant' to see on which inputs."
+_LINKED_FRAMES = "The linked frames show on which inputs, and ev.wrap's reference= would measure the error."
 _ADVICE = (
-    "Run 'edgevitals frames --worst quant' to see on which inputs. If the scene has changed, calibrate again with such "
-    "inputs; if it was bad from the start, quantize per channel, or leave this output's last layers in float."
+    "If the scene has changed, calibrate again with such inputs; if it was bad from the start, quantize per channel, "
+    "or leave this output's last layers in float."
 )
 
 
@@ -99,7 +101,8 @@ class Quality:
         output.bad_samples = output.bad_samples + is_bad if is_bad or output.drift.active else 0
         incident = self._book.get(_key(labels))
         if output.drift.active and not was_active:
-            incident = self._book.record(_describe(labels, output.drift.evidence), measured.time_ns, now_ns)
+            advice = f"{_LINKED_FRAMES if measured.levels else _WORST_FRAMES} {_ADVICE}"
+            incident = self._book.record(_describe(labels, output.drift.evidence, advice), measured.time_ns, now_ns)
         if frame is None:
             return
         if is_bad and output.bad_samples <= ONSET:
@@ -134,11 +137,11 @@ def _key(labels: Labels) -> str:
     return f"quant_drift {labels!r}"
 
 
-def _describe(labels: Labels, evidence: str) -> Incident:
+def _describe(labels: Labels, evidence: str, advice: str) -> Incident:
     pipeline, _, model, output = labels
     tensor, trouble = (
         ("The input", "is out of range") if output == "input" else (f"Output {output}", "has lost accuracy")
     )
     where = " in ".join(filter(None, (tensor + (f" of {model}" if model else ""), pipeline)))
     summary = f"{where} {trouble}: {evidence}"
-    return Incident("model", "quant_drift", "warning", summary, _ADVICE, pipeline=pipeline or None, key=_key(labels))
+    return Incident("model", "quant_drift", "warning", summary, advice, pipeline=pipeline or None, key=_key(labels))

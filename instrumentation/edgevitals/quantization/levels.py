@@ -26,10 +26,11 @@ _FEWEST_PER_CHANNEL = 16
 class Levels:
     """The sampler of a quantized model that has no reference."""
 
-    def __init__(self, input_grids: Mapping[str, Grid]) -> None:
+    def __init__(self, input_grids: Mapping[str, Grid], *, ends_in_integers: bool = False) -> None:
         self.due_ns = 0
         self._taken = 0
         self._input_grids = input_grids
+        self._ends_in_integers = ends_in_integers
 
     def take(self, frame: Frame, model: str, build: int, sample: Sample) -> None:
         self._taken += 1
@@ -45,10 +46,11 @@ class Levels:
                 record_levels(frame, model, "input", max(shares), math.nan, build=build)
             for output in sample.outputs:
                 if _is_tensor(output.tensor) and (output.grid or output.tensor.dtype.kind == "f"):
-                    record_levels(frame, model, str(output.position), *measure(output.tensor, output.grid), build=build)
+                    levels = measure(output.tensor, output.grid, was_integers=self._ends_in_integers)
+                    record_levels(frame, model, str(output.position), *levels, build=build)
 
 
-def measure(tensor: Any, grid: Grid | None) -> tuple[float, float]:
+def measure(tensor: Any, grid: Grid | None, *, was_integers: bool = False) -> tuple[float, float]:
     """The share of an output's values at its limits, and of its channels that are constant. NaN: cannot be told."""
     rows = _thinned_channels(tensor)
     if grid is not None and rows.dtype.kind != "f":
@@ -61,8 +63,8 @@ def measure(tensor: Any, grid: Grid | None) -> tuple[float, float]:
         # Probabilities. All zeros is an empty scene, and a run of ones is a confident mask.
         saturated, constant = math.nan, constant & (peaks != 0)
     elif grid is None:
-        # Scores that were quantized apart from the rest, and joined to it in float, may rightly be all zeros too.
-        saturated, constant = math.nan, constant if constant.all() else constant & (peaks != 0)
+        # So may scores that were quantized apart, or the padding after NMS. An NPU that gives only zeros has failed.
+        saturated, constant = math.nan, constant if was_integers and constant.all() else constant & (peaks != 0)
     else:
         saturated = _at_limits(rows, grid)
     return saturated, float(constant.mean()) if rows.shape[1] > 1 else math.nan

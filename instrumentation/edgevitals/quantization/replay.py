@@ -20,13 +20,15 @@ from edgevitals.quantization.sample import NEVER, Output, Sample, likely_channel
 
 DEFAULT_BUDGET = 0.02
 _EXIT_WAIT_S = 5
+_INTERRUPTED_WAIT_S = 55
 
 
 class Replay:
     """The sampler of a model that has a reference. It has at most one sample under way."""
 
-    def __init__(self, reference: Callable[[Any], object]) -> None:
+    def __init__(self, reference: Callable[[Any], object], interrupt: Callable[[], None]) -> None:
         self.due_ns = 0
+        self.interrupt = interrupt
         self._reference = reference
         self._budget = _budget()
         self._under_way = threading.Lock()
@@ -48,10 +50,14 @@ class Replay:
         try:
             pairs = _pair(sample, self._reference(sample.inputs))
         except Exception as error:
-            guard.warn(f"the reference of {model!r} failed: {guard.describe(error)}", key=f"reference {model}")
+            if not _worker.is_stopped:
+                guard.warn(f"the reference of {model!r} failed: {guard.describe(error)}", key=f"reference {model}")
         else:
-            for output, wanted in pairs:
+            signals = [(output, wanted) for output, wanted in pairs if not _holds_labels(wanted)]
+            for output, wanted in signals:
                 _compare(frame, model, build, output, wanted)
+            if not signals:
+                guard.warn(f"{model!r} gives only labels or indices, which have no error to measure; add its scores")
         finally:
             # Time on the clock, not this thread's CPU time: the reference may work in other threads or processes.
             cost_ns = spent_ns + monotonic_ns() - start
@@ -67,10 +73,10 @@ class _Worker:
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="edgevitals-reference", daemon=True)
         self._unstarted = threading.Lock()
-        self._is_stopped = False
+        self.is_stopped = False
 
     def submit(self, job: Callable[[], object]) -> None:
-        if self._is_stopped:
+        if self.is_stopped:
             return
         if self._unstarted.acquire(blocking=False):
             try:
@@ -82,10 +88,13 @@ class _Worker:
 
     def stop(self) -> None:
         """A daemon thread that is still inside a C++ runtime when Python finalizes aborts the process."""
-        self._is_stopped = True
+        self.is_stopped = True
         if self._thread.is_alive():
             self._jobs.put(None)
             self._thread.join(_EXIT_WAIT_S)
+            for replay in list(_replays):
+                replay.interrupt()
+            self._thread.join(_INTERRUPTED_WAIT_S)
 
     def _work(self) -> None:
         try:
@@ -139,6 +148,11 @@ def _pair(sample: Sample, result: object) -> list[tuple[Output, object]]:
     if len(wanted) == len(sample.outputs):
         return list(zip(sample.outputs, wanted))
     raise ValueError(f"it gave {len(wanted)} outputs, and the model has {sample.output_count}")
+
+
+def _holds_labels(tensor: Any) -> bool:
+    """Class 3 for class 51 is no worse than class 50 for it. Narrow integers are pixels, or quantized values."""
+    return isinstance(tensor, np.ndarray) and tensor.dtype.kind in "iu" and tensor.itemsize >= 4
 
 
 def _compare(frame: Frame, model: str, build: int, output: Output, wanted: Any) -> None:

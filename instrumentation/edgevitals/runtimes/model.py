@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-import zlib
 from typing import Any, Callable, NamedTuple, Sequence
 
 from edgevitals import findings, guard
@@ -160,22 +159,6 @@ def fail(span: Any, message: str) -> None:
     """Mark a run and its frame as failed, where the runtime reports that by a return value."""
     blame(span, RuntimeError(message))
     findings.fail(span._frame, message)
-
-
-def stem(path: Any) -> str:
-    return os.path.splitext(os.path.basename(os.path.normpath(os.fsdecode(path))))[0]
-
-
-def checksum_of_file(path: Any) -> int:
-    """What tells one build of a model from another. 0 where there is no file to read."""
-    checksum = 0
-    try:
-        with open(path, "rb") as file:
-            while chunk := file.read(1 << 20):
-                checksum = zlib.crc32(chunk, checksum)
-    except OSError:
-        return 0
-    return checksum
 
 
 def _is_other_version(pipeline: int, known: int) -> bool:

@@ -1,7 +1,8 @@
-"""Reads how an ONNX model is quantized, straight from its protobuf: boards rarely have the `onnx` package."""
+"""Reads what matters here of an ONNX model, straight from its protobuf: boards rarely have the `onnx` package."""
 
 from __future__ import annotations
 
+import os
 import struct
 from typing import Any, Collection, Iterator, NamedTuple
 
@@ -12,31 +13,47 @@ _MODEL_GRAPH = 7
 _GRAPH_NODE, _GRAPH_INITIALIZER = 1, 5
 _NODE_INPUT, _NODE_OUTPUT, _NODE_TYPE = 1, 2, 4
 _TENSOR_TYPE, _TENSOR_FLOATS, _TENSOR_INTEGERS, _TENSOR_NAME, _TENSOR_RAW = 2, 4, 5, 8, 9
+_TENSOR_EXTERNAL, _ENTRY_KEY, _ENTRY_VALUE = 13, 1, 2
 
 _FLOAT = 1
 _INTEGERS = {2: ("<B", 0, 255), 3: ("<b", -128, 127), 4: ("<H", 0, 65535), 5: ("<h", -32768, 32767)}
 _SCALE_INPUT = {b"QuantizeLinear": 1, b"DequantizeLinear": 1, b"QLinearConv": 6, b"QLinearMatMul": 6}
-_QUANTIZED_WORDS = (b"uantize", b"QLinear", b"Integer")
+_QUANTIZED_WORDS = (b"uantize", b"QLinear", b"Integer", b"NBits", b"Bnb4")
+_LOOPS = (b"Loop", b"Scan", b"BeamSearch", b"WhisperBeamSearch", b"GreedySearch", b"Sampling")
 _SMALL_BYTES = 1024  # a tensor with one value and its name; the weights are skipped unread
 
 
-class Quantization(NamedTuple):
+class Contents(NamedTuple):
     is_quantized: bool
     grids: dict[str, Grid]
+    weight_files: list[str]  # of external data, relative to the model's folder
 
 
-def read(source: str | bytes, names: Collection[str]) -> Quantization:
+def has_loops(source: Any) -> bool:
+    """Whether some operator runs a subgraph over and over. Searching for its type's field finds it at any depth."""
+    try:
+        data = _bytes_of(source)
+    except (OSError, MemoryError, TypeError, ValueError):  # the runtime will say what is wrong with it
+        return False
+    return any(bytes([_NODE_TYPE << 3 | 2, len(kind)]) + kind in data for kind in _LOOPS)
+
+
+def read(source: str | bytes, names: Collection[str]) -> Contents:
     """With the grids of those named inputs and outputs that have one. Finds nothing in what it cannot read."""
     try:
-        if isinstance(source, bytes):
-            return _read(source, names)
-        with open(source, "rb") as file:  # not mapped: a model being replaced meanwhile would be a SIGBUS
-            return _read(file.read(), names)
+        return _read(_bytes_of(source), names)
     except (OSError, MemoryError, ValueError, LookupError, TypeError, struct.error):  # such as the .ort format
-        return Quantization(False, {})
+        return Contents(False, {}, [])
 
 
-def _read(data: bytes, names: Collection[str]) -> Quantization:
+def _bytes_of(source: Any) -> bytes:
+    if isinstance(source, bytes):
+        return source
+    with open(os.fspath(source), "rb") as file:  # not mapped: a model being replaced meanwhile would be a SIGBUS
+        return file.read()
+
+
+def _read(data: bytes, names: Collection[str]) -> Contents:
     wanted = {name.encode(): name for name in names}
     is_quantized = False
     parameters: dict[str, list[bytes]] = {}
@@ -55,12 +72,18 @@ def _read(data: bytes, names: Collection[str]) -> Quantization:
                 for end in wanted.keys() & ends:
                     parameters[wanted[end]] = inputs[_SCALE_INPUT[kind] :][:2]
     grids = {name: _grid(data, *map(tensors.get, pair)) for name, pair in parameters.items()}
-    return Quantization(is_quantized, {name: grid for name, grid in grids.items() if grid is not None})
+    entries = (_message(data, entry) for tensor in tensors.values() for entry in tensor.get(_TENSOR_EXTERNAL, ()))
+    files = {
+        os.fsdecode(data[entry[_ENTRY_VALUE][0]]) for entry in entries if data[entry[_ENTRY_KEY][0]] == b"location"
+    }
+    return Contents(is_quantized, {name: grid for name, grid in grids.items() if grid is not None}, sorted(files))
 
 
 def _grid(data: bytes, scale: Any, zero_point: Any = None) -> Grid | None:
-    """None for parameters that are computed, or per channel."""
+    """None for parameters that are computed, per channel, or in another file."""
     if not scale or not zero_point or scale[_TENSOR_TYPE] != [_FLOAT] or zero_point[_TENSOR_TYPE][0] not in _INTEGERS:
+        return None
+    if _TENSOR_EXTERNAL in scale or _TENSOR_EXTERNAL in zero_point:
         return None
     scale_bytes = data[(scale.get(_TENSOR_RAW) or scale[_TENSOR_FLOATS])[0]]
     if len(scale_bytes) != 4:

@@ -14,7 +14,7 @@ import threading
 import weakref
 from contextlib import contextmanager
 from time import monotonic
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 from edgevitals.runtimes.patching import unrecorded
 from edgevitals.runtimes.placement import Operator
@@ -72,7 +72,7 @@ class Profile:
                 shutil.rmtree(folder, ignore_errors=True)
 
     @classmethod
-    def of_twin(cls, module: Any, session: Any) -> Profile:
+    def of_twin(cls, module: Any, session: Any, files: Sequence[str]) -> Profile:
         source = session._model_path or session._model_bytes
         providers, provider_options = session.get_providers(), session.get_provider_options()
         for provider in providers:
@@ -80,7 +80,7 @@ class Profile:
                 raise Unavailable(f"loading it a second time on {provider} could take long")
         profile = cls()
         try:
-            if (len(source) if isinstance(source, bytes) else os.path.getsize(source)) > _LARGEST_TWIN_BYTES:
+            if (len(source) if isinstance(source, bytes) else sum(map(os.path.getsize, files))) > _LARGEST_TWIN_BYTES:
                 raise Unavailable("it is too large to load a second time")
             options = _twin_options(session)
             with unrecorded(), profile.recording(options):

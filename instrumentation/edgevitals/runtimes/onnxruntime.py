@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import os
 import sys
 import zlib
 from _thread import get_ident
@@ -14,7 +15,8 @@ from edgevitals import guard
 from edgevitals.quantization.sample import Output, Sample
 from edgevitals.ring.writer import core
 from edgevitals.runtimes import onnx_file, placement
-from edgevitals.runtimes.model import NO_SAMPLER, Model, checksum_of_file, stem
+from edgevitals.runtimes.model import NO_SAMPLER, Model
+from edgevitals.runtimes.naming import checksum_of_files, distinct_stem
 from edgevitals.runtimes.onnx_profile import Profile, Unavailable
 from edgevitals.runtimes.patching import Method, patch, unrecorded_threads
 from edgevitals.runtimes.reference import replay_on
@@ -59,11 +61,12 @@ def instrument(module: Any) -> None:
 class _Session(Model):
     def __init__(self, session: Any, settings: Settings) -> None:
         path, data = session._model_path, session._model_bytes or b""
-        build = checksum_of_file(path) if path else zlib.crc32(data)
-        super().__init__(stem(path) if path else f"onnx-{build:08x}", build, settings)
         self.input_names = [tensor.name for tensor in session.get_inputs()]
         self.output_names = [tensor.name for tensor in session.get_outputs()]
-        self.is_quantized, self._grids = onnx_file.read(path or data, self.input_names + self.output_names)
+        self.is_quantized, self._grids, weights = onnx_file.read(path or data, self.input_names + self.output_names)
+        self._files = [path, *(os.path.join(os.path.dirname(path), name) for name in weights)] if path else []
+        build = checksum_of_files(self._files) if path else zlib.crc32(data)
+        super().__init__(distinct_stem(path, build, self) if path else f"onnx-{build:08x}", build, settings)
         self.requested: list[str] = []
         self.profile: Profile | None = None  # until it has been read
         self._has_failed = False
@@ -96,9 +99,14 @@ class _Session(Model):
             self.note(PROVIDER_FAILED, f"{lost[0]} failed in a run, so it now runs on {_in_use(active)}: {cause}")
 
     def profile_twin(self, module: Any, session: Any) -> None:
+        if self.settings.allows_any_placement:
+            return
+        if onnx_file.has_loops(_source(session)):
+            why = "it has a loop, and profiling takes memory for each turn"
+            guard.warn(f"cannot see where the operators of {self.name!r} run: {why}", key=f"profile {self.name}")
+            return
         try:
-            if not self.settings.allows_any_placement:
-                self.profile = Profile.of_twin(module, session)
+            self.profile = Profile.of_twin(module, session, self._files)
         except Unavailable as error:
             self._warn_unprofiled(error)
 
@@ -160,7 +168,7 @@ def _creating(module: Any, original: Method) -> Method:
             original(self, path_or_bytes, sess_options, *args, **kwargs)
             return
         profile, options = Profile(), sess_options or module.SessionOptions()
-        with profile.recording(options):
+        with profile.recording(options) if _may_profile(path_or_bytes, Settings.from_environment()) else nullcontext():
             original(self, path_or_bytes, options, *args, **kwargs)
         try:
             self._sess_options_initial = sess_options
@@ -191,6 +199,15 @@ def _adopt(module: Any, session: Any, profile: Profile, options: Any, requested:
     session._edgevitals = model
 
 
+def _may_profile(source: Any, settings: Settings) -> bool:
+    """The profiler holds 8 kB for each operator that runs, so one run of a decoder's loop could take gigabytes."""
+    return not settings.allows_any_placement and not onnx_file.has_loops(source)
+
+
+def _source(session: Any) -> Any:
+    return session._model_path or session._model_bytes
+
+
 def _keep_profile(model: _Session, session: Any, profile: Profile, options: Any) -> None:
     model.profile = profile
     shown = session.get_session_options()  # a copy, made while the options were ours
@@ -211,7 +228,8 @@ def _rebuilding(module: Any, original: Method) -> Method:
         self._sess_options_initial = options = initial or module.SessionOptions()
         try:
             # After a failure, runs are under way that no profile knows of, so none could be stopped safely.
-            with profile.recording(options) if cause is None else nullcontext():
+            may_profile = cause is None and _may_profile(_source(self), model.settings)
+            with profile.recording(options) if may_profile else nullcontext():
                 result = original(self, providers, *args, **kwargs)
         finally:
             self._sess_options_initial = initial

@@ -14,17 +14,17 @@ def replay_on(reference: Callable[[Any], object] | str, input_names: Collection[
     """Raises ArgumentError for a file that cannot be loaded, or that does not take these inputs."""
     from edgevitals.quantization.replay import Replay
 
-    function = _load(reference, input_names) if isinstance(reference, str) else reference
+    function, interrupt = _load(reference, input_names) if isinstance(reference, str) else (reference, lambda: None)
 
     def run(inputs: Any) -> object:
         with unrecorded():
             return function(inputs)
 
-    return Replay(run)
+    return Replay(run, interrupt)
 
 
-def _load(path: str, input_names: Collection[str] | None) -> Callable[[Any], object]:
-    """Loaded now and not in the background, since older ONNX Runtimes hold the GIL throughout."""
+def _load(path: str, input_names: Collection[str] | None) -> tuple[Callable[[Any], object], Callable[[], None]]:
+    """How to run it, and to cut a run short. Loaded now, since older ONNX Runtimes would hold the GIL throughout."""
     try:
         import onnxruntime
 
@@ -42,8 +42,11 @@ def _load(path: str, input_names: Collection[str] | None) -> Callable[[Any], obj
             "give a function that converts the inputs instead"
         )
 
+    run_options = onnxruntime.RunOptions()
+    run_options.log_severity_level = 4  # a failure is our one warning
+
     def run(inputs: Any) -> object:
         feed = inputs if isinstance(inputs, Mapping) else dict(zip(takes, inputs))
-        return dict(zip(gives, session.run(None, feed)))
+        return dict(zip(gives, session.run(None, feed, run_options)))
 
-    return run
+    return run, lambda: setattr(run_options, "terminate", True)

@@ -14,7 +14,8 @@ from edgevitals import guard
 from edgevitals.quantization.sample import Grid, Output, Sample
 from edgevitals.ring.writer import core
 from edgevitals.runtimes import placement, rknn_layers
-from edgevitals.runtimes.model import NO_SAMPLER, Model, checksum_of_file, fail, stem
+from edgevitals.runtimes.model import NO_SAMPLER, Model, fail
+from edgevitals.runtimes.naming import checksum_of_files, distinct_stem, stem
 from edgevitals.runtimes.patching import Method, patch, unrecorded_threads
 from edgevitals.runtimes.reference import replay_on
 from edgevitals.runtimes.settings import (
@@ -78,8 +79,8 @@ def instrument(module: Any) -> None:
 class _Network(Model):
     def __init__(self, module: Any, rknn: Any, path: str | None, settings: Settings) -> None:
         data = getattr(rknn, "rknn_data", None)
-        build = zlib.crc32(data) if isinstance(data, bytes) else checksum_of_file(path or "")
-        super().__init__(stem(path) if path else f"rknn-{build:08x}", build, settings)
+        build = zlib.crc32(data) if isinstance(data, bytes) else checksum_of_files([path or ""])
+        super().__init__(distinct_stem(path, build, self) if path else f"rknn-{build:08x}", build, settings)
         self.module = module
         self.path = path
         self.core_mask: object = None
@@ -102,7 +103,7 @@ class _Network(Model):
         elif self.sampler is NO_SAMPLER:
             from edgevitals.quantization.levels import Levels
 
-            self.sampler = Levels({})
+            self.sampler = Levels({}, ends_in_integers=True)
 
     def ask_for_layers(self, rknn: Any, args: Any, kwargs: Any) -> None:
         if self._has_asked_for_layers:

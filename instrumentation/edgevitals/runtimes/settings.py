@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any, Callable, Iterable, NamedTuple
 
+from edgevitals import guard
+
 PROVIDER_UNAVAILABLE = "provider_unavailable"
 PROVIDER_FAILED = "provider_failed"
 UNSUPPORTED_LAYER_OP = "unsupported_layer_op"
@@ -56,7 +58,11 @@ class Settings(NamedTuple):
 def environment_reference(model: str, *, or_unnamed: bool) -> str | None:
     """The file given as `MODEL=FILE`, or else the one given as `=FILE`."""
     files = {name: file for name, _, file in (line.partition("=") for line in _lines(REFERENCE_VARIABLE))}
-    return files.get(model) or (files.get("") if or_unnamed else None)
+    file = files.get(model) or (files.get("") if or_unnamed else None)
+    if files and not file:
+        why = "it is not known to be quantized" if "" in files else "none was given by that name"
+        guard.warn(f"{model!r} goes without a reference: {why}. If it needs one, pass --reference {model}=FILE")
+    return file
 
 
 def _lines(variable: str) -> list[str]:

@@ -82,5 +82,26 @@ def with_determinant(path):
     return save(path, nodes, w=kernel(1))
 
 
+def looping(path, turns):
+    def scalar(name, kind):
+        return helper.make_tensor_value_info(name, kind, [])
+
+    before, after = (helper.make_tensor_value_info(name, TensorProto.FLOAT, SHAPE) for name in ("before", "after"))
+    body = helper.make_graph(
+        [node("Identity", ["go"], ["again"]), node("Tanh", ["before"], ["after"])],
+        "body",
+        [scalar("turn", TensorProto.INT64), scalar("go", TensorProto.BOOL), before],
+        [scalar("again", TensorProto.BOOL), after],
+    )
+    return save(path, [node("Loop", ["turns", "yes", "x"], ["y"], body=body)], turns=np.int64(turns), yes=True)
+
+
+def with_external_weights(folder, seed):
+    folder.mkdir()
+    path = str(save(folder / "model.onnx", [conv("x", "w", "y")], w=kernel(seed)))
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights")
+    return path
+
+
 def plain_convolution(path):
     return save(path, [conv("x", "w", "a"), node("Relu", ["a"], ["y"])], w=kernel(1))

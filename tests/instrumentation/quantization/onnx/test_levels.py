@@ -52,12 +52,16 @@ def test_raw_integers_saturate_at_their_limits_but_not_at_the_zero_point():
 
 @pytest.mark.parametrize("output", [np.full((1, 1000), 0.001), np.zeros((1, 4, 8, 8)), np.array([1, math.nan])])
 def test_a_flat_or_nan_output_has_collapsed_whole(output):
-    assert measure(output, None)[1] == 1
+    assert measure(output, None, was_integers=True)[1] == 1
+
+
+def test_a_detector_that_pads_with_zeros_may_find_nothing():
+    assert measure(np.zeros((1, 300, 6), np.float32), None)[1] == 0
 
 
 def test_a_damaged_file_yields_no_grid_and_no_exception(tmp_path):
     data, generator = graphs.raw_int8_output(tmp_path / "raw.onnx").read_bytes(), np.random.default_rng(0)
-    assert onnx_file.read(data, ["y"]) == (True, {"y": Grid(pytest.approx(1 / 200), -100, -128, 127)})
+    assert onnx_file.read(data, ["y"]) == (True, {"y": Grid(pytest.approx(1 / 200), -100, -128, 127)}, [])
     for place in range(len(data)):
         onnx_file.read(data[:place], ["y"])
         onnx_file.read(data[:place] + generator.bytes(1) + data[place + 1 :], ["y"])

@@ -169,3 +169,21 @@ def test_a_sample_under_way_survives_exit_and_a_forked_child_samples_anew(progra
             session.run(None, feed)
     """
     assert [len(ring.quant()) for ring in program(source, models.int8, models.fp32).rings] == [1, 1]
+
+
+def test_a_slow_reference_is_cut_short_at_exit_and_aborts_nothing(program, tmp_path):
+    source = """
+        import sys, edgevitals as ev
+        from edgevitals.quantization import replay
+        from tests.instrumentation.runtimes.graphs import FEED, load
+        replay._EXIT_WAIT_S = 0.5
+        ev.wrap(load(sys.argv[1]), reference=sys.argv[2]).run(None, FEED)
+    """
+    result = program(source, graphs.plain_convolution(tmp_path / "m.onnx"), graphs.looping(tmp_path / "r.onnx", 10**12))
+    assert (result.stderr, result.ring.quant()) == ("", [])
+
+
+def test_labels_are_not_measured_as_if_they_were_signals(recording, tmp_path):
+    path = graphs.two_outputs(tmp_path / "m.onnx")
+    session = ev.wrap(load(path), reference=lambda feed: [np.ones(graphs.SHAPE, np.int64), feed["x"] * 2])
+    assert {quant.output for quant in sample(recording, lambda: session.run(None, FEED), 3)} == {"1"}

@@ -66,6 +66,21 @@ def test_outside_a_frame_each_run_is_a_frame_versioned_by_the_files_hash(recordi
     assert first.version == same.version != other.version
 
 
+def test_models_of_one_file_name_are_kept_apart_by_their_folders_and_weights(recording, tmp_path):
+    detector, reader = (graphs.with_external_weights(tmp_path / name, seed) for seed, name in enumerate(["det", "rec"]))
+    for session in [ev.wrap(load(path)) for path in (detector, reader, detector, reader)]:
+        session.run(None, FEED)
+    assert recording.stage_names() == ["model.run", "rec/model.run"] * 2
+    assert len({frame.version for frame in recording.frames()}) == 2
+
+
+def test_external_weights_count_against_loading_a_model_twice(tmp_path, monkeypatch, warnings_logged):
+    path = graphs.with_external_weights(tmp_path / "large", 0)
+    monkeypatch.setattr("edgevitals.runtimes.onnx_profile._LARGEST_TWIN_BYTES", os.path.getsize(path))
+    ev.wrap(load(path))
+    assert "too large" in warnings_logged()[0]
+
+
 def test_sessions_that_were_not_wrapped_are_not_recorded(recording, plain):
     ev.wrap(load(plain))
     load(plain).run(None, FEED)
@@ -302,6 +317,25 @@ def test_instrument_profiles_the_session_itself_and_leaves_no_trace(program, car
     assert result.ring.reasons() == ["float_execution"]
     assert "edgevitals" not in result.stderr
     assert not [*tmp_path.glob("tmp/edgevitals*"), *tmp_path.rglob("*.json")]
+
+
+@pytest.mark.parametrize("how", ["ev.instrument()", "pass"])
+def test_a_loop_is_not_profiled_since_every_turn_would_take_memory(program, tmp_path, how):
+    source = f"""{INSTRUMENTED.replace("ev.instrument()", how)}
+    import resource
+    session = ev.wrap(onnxruntime.InferenceSession(sys.argv[1], providers=["{CPU}"]))
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    session.run(None, feed)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 30 << 10
+    """
+    result = program(source, graphs.looping(tmp_path / "decoder.onnx", 50_000))
+    assert result.ring.stage_names() == ["decoder.run"]
+    assert "it has a loop" in result.stderr
+
+
+def test_a_reference_that_is_given_and_not_used_is_mentioned(program, plain):
+    source = f"{INSTRUMENTED}\n    onnxruntime.InferenceSession(sys.argv[1], providers=['{CPU}'])"
+    assert "pass --reference plain=FILE" in program(source, plain, EDGEVITALS_REFERENCE=f"plian={plain}").stderr
 
 
 def test_threads_may_share_options_and_make_a_sessions_first_runs_together(program, careless):
