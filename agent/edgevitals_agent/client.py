@@ -52,6 +52,12 @@ def list_query(arguments: argparse.Namespace) -> dict[str, object]:
     return {"since": arguments.since, "pipeline": arguments.pipeline, "limit": limit}
 
 
+def filters(arguments: argparse.Namespace) -> str:
+    """The end of a sentence which says that nothing was found."""
+    pipeline = "" if arguments.pipeline is None else f" for a pipeline named '{arguments.pipeline}'"
+    return pipeline + " in that time" * (arguments.since is not None)
+
+
 def since(text: str) -> float:
     """Seconds since 1970, or if negative, before the agent's now. A date with no zone is local."""
     ago = re.sub(r"^-| *ago$", "", text.strip().lower())
@@ -74,15 +80,18 @@ def ask(agent: str, path: str, **query: object) -> Any:
         raise UserError(f"--agent cannot be '{agent}'; give a URL such as {DEFAULT_AGENT}")
     given = {key: value for key, value in query.items() if value is not None}
     url = f"{base}{urllib.parse.quote(path, errors='replace')}?{urllib.parse.urlencode(given, errors='replace')}"
+    stranger = f"what answers at {base} is not an edgevitals agent; check --agent"
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # a proxy would not find our localhost
     try:
         with opener.open(url, timeout=15) as response:
+            if "Edgevitals-Version" not in response.headers:
+                raise UserError(stranger)
             return orjson.loads(response.read())
     except urllib.error.HTTPError as error:
         with error:
             raise Refusal(error.code, _message(error, base)) from None
     except (orjson.JSONDecodeError, http.client.BadStatusLine):
-        raise UserError(f"what answers at {base} is not an edgevitals agent; check --agent") from None
+        raise UserError(stranger) from None
     except (OSError, ValueError, http.client.HTTPException) as error:
         reason = getattr(error, "reason", error)
         raise UserError(

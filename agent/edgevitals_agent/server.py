@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, Callable, Mapping, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from edgevitals.version import VERSION
 from edgevitals_agent.config import DEFAULT_PORT
 from edgevitals_agent.errors import UserError
 from edgevitals_agent.problems import log
@@ -119,6 +120,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
+        self.send_header("Edgevitals-Version", VERSION)
         self.send_header("Cache-Control", "no-store")
         self.send_header("X-Content-Type-Options", "nosniff")
         self.end_headers()

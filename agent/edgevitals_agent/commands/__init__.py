@@ -6,6 +6,7 @@ Only the chosen one is imported, so the agent never loads a terminal library, an
 from __future__ import annotations
 
 import argparse
+import errno
 import importlib
 import io
 import os
@@ -59,10 +60,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # `edgevitals log | head`. Without this, flushing at exit fails again and prints a traceback.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or flushing at exit would fail again
+        if error.errno == errno.EPIPE:  # edgevitals log | head
+            return 128 + signal.SIGPIPE
+        print(f"edgevitals: cannot write ({error.strerror}); free some room", file=sys.stderr)
+        return 1
 
 
 def _dispatch(argv: Sequence[str]) -> int:

@@ -17,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    frames = client.ask(arguments.agent, "/api/frames", worst=arguments.worst, **client.list_query(arguments))
+    query = client.list_query(arguments)
+    frames = client.ask(arguments.agent, "/api/frames", worst=arguments.worst, **query)
     if arguments.json:
         print(json.dumps(frames, indent=True))
         return 0
@@ -29,7 +30,10 @@ def run(arguments: argparse.Namespace) -> int:
         if notes:
             out.print(Text("    ") + Text("  ").join(notes))
     if not frames:
-        out.print("No kept frame has a quantization measure." if arguments.worst == "quant" else "No frames were kept.")
+        what = "No kept frame has a quantization measure" if arguments.worst == "quant" else "No frames were kept"
+        out.print(text(f"{what}{client.filters(arguments)}."))
+    elif len(frames) == query["limit"]:
+        out.print(f"These are the first {len(frames)}; pass --limit for more.", style="dim")
     return 0
 
 

@@ -4,7 +4,7 @@ import argparse
 
 from edgevitals_agent import client
 from edgevitals_agent.terminal import incident as incident_view
-from edgevitals_agent.terminal.style import console
+from edgevitals_agent.terminal.style import console, text
 from edgevitals_exporters import json
 
 
@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     for incident in incidents:
         out.print(*incident_view.lines(incident), sep="\n", end="\n\n")
     if not incidents:
-        out.print("No incidents.")
+        out.print(text(f"No incidents{client.filters(arguments)}."))
     elif len(incidents) == query["limit"]:
         out.print(f"These are the newest {len(incidents)}; pass --limit for more.", style="dim")
     problem = client.ask(arguments.agent, "/api/status")["problems"].get("kernel log")

@@ -6,6 +6,7 @@ import argparse
 import sqlite3
 import sys
 from contextlib import closing
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
@@ -17,6 +18,14 @@ from edgevitals_exporters.text import printable
 
 _LONGEST_LINE = 8192
 _SHOWN_LINES = 8
+_PACKED = {  # read as text, each would seem to hold no fault
+    b"\x1f\x8b": "zcat",
+    b"\xfd7zXZ": "xzcat",
+    b"\x28\xb5\x2f\xfd": "zstdcat",
+    b"BZh": "bzcat",
+    b"PK\x03\x04": "unzip -p",
+    b"LPKSHHRH": "journalctl -k --file",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +63,11 @@ def _catalogue(config: Path | None) -> Catalogue:
 
 def _lines(name: str) -> Iterator[str]:
     try:
-        with open(sys.stdin.fileno() if name == "-" else name, encoding="utf-8", errors="replace") as file:
+        with open(0 if name == "-" else name, "rb") as raw, TextIOWrapper(raw, "utf-8", "replace") as file:
+            if not raw.peek(8):
+                print("edgevitals: the log is empty; dmesg and journalctl may need sudo", file=sys.stderr)
+            for reader in (reader for magic, reader in _PACKED.items() if raw.peek(8).startswith(magic)):
+                raise UserError(f"this log is not plain text; run '{reader} FILE | edgevitals scan -'")
             yield from iter(lambda: file.readline(_LONGEST_LINE), "")
     except OSError as error:
         raise UserError(
@@ -71,10 +84,11 @@ def _in_log_order(findings: Iterable[Finding], render: Callable[[Finding], str])
 
 
 def _print_array(items: Iterable[str]) -> None:
-    print("[", end="")
-    for index, item in enumerate(items):
-        print(",\n" if index else "", item, sep="", end="")
-    print("]")
+    before = "["  # not printed yet, since reading may fail
+    for item in items:
+        print(before, item, sep="", end="")
+        before = ",\n"
+    print("[]" if before == "[" else "]")
 
 
 def _print_rules(catalogue: Catalogue, as_json: bool) -> None:

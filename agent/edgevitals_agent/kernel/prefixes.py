@@ -19,7 +19,8 @@ _STAMP = re.compile(r"\[ *(\+?) *(\d{1,10})[.,](\d{3,9})(?: *< *[\d.]+>)?\](?:\[
 # Behind something unforeseen: a shell prompt, a quote mark, or grep's file name.
 _LATE_STAMP = re.compile(r".{0,100}?\[ *(\d{1,10})\.(\d{6})\](?:\[ *[TC]\d+\])?")
 _UNIX = re.compile(r"([12]\d{9})\.(\d{6}) ")  # journalctl -o short-unix
-_MINUTE = re.compile(r"\[[^\]:]{1,12} \d\d:\d\d\]")  # dmesg -H
+_MINUTE = re.compile(r"\[([^\]:]{1,12}) (\d\d):(\d\d)\]")  # dmesg -H
+_GREP = re.compile(r"(?:[^\s:]{1,200}:){1,2}(?=\S)")  # a file's name, a line's number, or both
 _KERNEL_TAG = re.compile(r"(?:[^\s:\[]+ ){0,4}?(kernel|unknown): ?")
 _PROGRAM_TAG = re.compile(r"[^\s:\[]+ (?:[^\s:\[]+\[\d+\]|sudo): (?!segfault|unhandled)")
 _LOGCAT = re.compile(r"\d+ +\d+ [VDIWEF] (?: *: )?")
@@ -51,7 +52,7 @@ def split_prefix(line: str) -> SavedLine | None:
         return SavedLine(record.text, record.injected, record.stamp_us * 1000)
     saved = SavedLine(line.strip())
     _take_level(saved)
-    if (_take_stamp(saved) or _take_clock(saved)) and _PROGRAM_TAG.match(saved.text):
+    if (_take_stamp(saved) or _take_clock(saved) or _take_clock_after_grep(saved)) and _PROGRAM_TAG.match(saved.text):
         return None
     if tag := saved.take(_KERNEL_TAG):
         saved.injected = tag[1] == "unknown"  # journald's name for a program that wrote to /dev/kmsg
@@ -66,6 +67,12 @@ def delta_ns(line: str) -> int | None:
     """The time since the line before, where the log was saved with `dmesg -H`."""
     stamp = _STAMP.match(line) if "+" in line else None
     return _nanoseconds(stamp[2], stamp[3]) if stamp and stamp[1] else None
+
+
+def minute_mark(line: str) -> SavedLine | None:
+    """`dmesg -H` gives the first line of each minute that minute's time, in place of a delta."""
+    mark = _MINUTE.match(line)
+    return mark and SavedLine("", date=mark[1], time_of_day_ns=(int(mark[2]) * 60 + int(mark[3])) * 60 * 10**9)
 
 
 def _take_level(saved: SavedLine) -> None:
@@ -90,6 +97,14 @@ def _take_clock(saved: SavedLine) -> bool:
         midnight_ns = _midnight_ns(saved.date, zone)
         saved.epoch_ns = None if midnight_ns is None else midnight_ns + saved.time_of_day_ns
     return bool(clock)
+
+
+def _take_clock_after_grep(saved: SavedLine) -> bool:
+    whole = saved.text
+    if saved.take(_GREP) and _take_clock(saved):
+        return True
+    saved.text = whole
+    return False
 
 
 def _midnight_ns(date: str, zone: str) -> int | None:

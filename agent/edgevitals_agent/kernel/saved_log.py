@@ -8,13 +8,14 @@ from typing import Iterable, Iterator
 
 from edgevitals_agent.kernel.bursts import REPEAT_WINDOW_NS, SETTLE_NS, Bursts
 from edgevitals_agent.kernel.catalogue import Catalogue
-from edgevitals_agent.kernel.prefixes import SavedLine, delta_ns, split_prefix
+from edgevitals_agent.kernel.prefixes import SavedLine, delta_ns, minute_mark, split_prefix
 from edgevitals_exporters.model import Incident
 
 # Colour codes (also as `less` and `cat -v` spell them), control characters, and bytes that were not text.
 _NOISE = re.compile(r"(?:\x1b|\^\[)\[[0-9;?]{0,20}[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f\ufeff\ufffd]")
 _BOOT = re.compile(r"Linux version \d|-- (?:Boot [0-9a-f]|Reboot --)")
 _LINE_NS = 1_000_000  # what a line counts for in a log with no times
+_MINUTE_NS = 60 * 10**9
 _DAY_NS = 86_400 * 10**9
 _DISORDER_NS = 5 * 10**9
 
@@ -69,11 +70,14 @@ class _Timeline:
         self._now_ns = 0
         self._passed_ns = 0
         self._rebooted = False
-        self._previous = SavedLine("")
+        self._previous = self._minute = SavedLine("")
 
     def pass_line(self, line: str) -> None:
         delta = delta_ns(line)
         self._passed_ns += _LINE_NS if delta is None else delta
+        if minute := minute_mark(line):  # the line before it was logged at the end of its minute, at the latest
+            self._passed_ns += max(0, (_step_ns(self._minute, minute) or 0) - _MINUTE_NS)
+            self._minute = minute
         if ("Linux v" in line or line.startswith("-- ")) and _BOOT.search(line):
             self._rebooted = True
 

@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -75,7 +77,7 @@ def test_the_worst_frame_comes_first_with_its_attributes(story, worst):
 
 def test_the_lists_can_be_empty(story):
     assert printed(story, "frames", "--json", "--since", "2999-01-01") == []
-    assert printed(story, "incidents", "--pipeline", "detect") == "No incidents.\n"
+    assert printed(story, "incidents", "--pipeline", "detect") == "No incidents for a pipeline named 'detect'.\n"
 
 
 def test_explain_tells_the_whole_story(story):
@@ -164,3 +166,12 @@ def test_log_follows_rings_that_appear_later(idle_agent):
                 assert json.loads(log.stdout.readline())["pipeline"] == name
         finally:
             log.kill()
+
+
+def test_another_service_that_answers_in_json_is_not_taken_for_the_agent():
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(edgevitals, "incidents", "--agent", f"127.0.0.1:{server.getsockname()[1]}")
+        with server.accept()[0] as connection:
+            connection.recv(4096)
+            connection.sendall(b'HTTP/1.0 200 OK\r\nContent-Length: 9\r\n\r\n{"ok": 1}')
+            assert "is not an edgevitals agent" in asking.result().stderr

@@ -1,4 +1,6 @@
+import gzip
 import json
+import lzma
 import subprocess
 import sys
 import tracemalloc
@@ -25,6 +27,8 @@ FORMATS = {
     "journalctl unix": "1772440{t:03}.000123 line7-a kernel: ",
     "syslog at import time": "Mar  2 09:00:00 line7-a kernel: [{t:5}.000123] ",
     "busybox syslog": "Mar  2 09:{m:02}:{s:02} line7-a kern.err kernel: ",
+    "grep -Hn": "/var/log/kern.log.1:{t}:Mar  2 09:{m:02}:{s:02} line7-a kernel: ",
+    "grep -n on dmesg -T": "{t}:[Mon Mar  2 09:{m:02}:{s:02} 2026] ",
     "minicom": "[2026-03-02 09:{m:02}:{s:02}.100] [{t:5}.000123] ",
     "serial with a prompt": "root@line7-a:~# [{t:5}.000123] ",
     "logcat": "03-02 09:{m:02}:{s:02}.100     0     0 E ",
@@ -71,6 +75,27 @@ def test_a_log_copied_from_a_web_page_is_read(scan):
 def test_relative_times_add_up_across_harmless_lines(scan):
     text = f"[Mar 2 09:00] {UNPLUG}\n[ +700.000000] eth0: link up\n[  +0.000100] {UNPLUG}\n"
     assert [one["kernel_lines"] for one in scan(text, "--json")] == [[UNPLUG], [UNPLUG]]
+
+
+def test_the_minutes_of_dmesg_human_tell_faults_apart(scan):
+    marks = ["Dec25 15:03", "Dec25 15:06", "Dec25 23:21", "Dec27 23:21"]
+    incidents = scan("".join(f"[{mark}] {BURST[0]}\n[  +0.000100] {BURST[1]}\n" for mark in marks), "--json")
+    assert [one["count"] for one in incidents] == [2, 1, 1]
+
+
+@pytest.mark.parametrize(("packer", "reader"), [(gzip, "'zcat"), (lzma, "'xzcat")])
+def test_a_compressed_log_is_not_passed_as_healthy(tmp_path, capsys, packer, reader):
+    (tmp_path / "log").write_bytes(packer.compress(log(FORMATS["dmesg"]).encode()))
+    assert main(["scan", str(tmp_path / "log"), "--json"]) == 1
+    printed = capsys.readouterr()
+    assert (printed.out, reader in printed.err) == ("", True)
+
+
+def test_a_full_disk_under_the_output_gets_one_line():
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "edgevitals_agent", "scan", "--rules"]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
 
 
 def test_a_burst_may_span_midnight(scan):
