@@ -7,21 +7,23 @@ import weakref
 import zlib
 from typing import Any, Iterable
 
-_named: dict[int, tuple[str, str, int]] = {}  # the name, folder and build of each live model
+_named: dict[int, tuple[str, object]] = {}  # the name and signature of each live model
 
 
 def stem(path: Any) -> str:
     return os.path.splitext(os.path.basename(os.path.normpath(os.fsdecode(path))))[0]
 
 
-def distinct_stem(path: Any, build: int, owner: object) -> str:
-    """The stem, or `folder/stem` while another folder's model goes by it: so many are called model.onnx."""
-    name, folder = stem(path), os.path.dirname(os.path.abspath(os.fsdecode(path)))
-    known = _named.copy().values()
-    taken, parts = {other for other, place, version in known if place != folder and version != build}, folder.split("/")
-    while name in taken and parts:
-        name = f"{parts.pop()}/{name}"
-    _named[id(owner)] = (name, folder, build)
+def distinct_stem(path: Any, signature: object, owner: object) -> str:
+    """The stem, or `folder/stem` while a model of another signature goes by it: so many are called model.onnx.
+
+    One of the same signature is taken for a new version, which is loaded before the old one is freed.
+    """
+    name, folders = stem(path), os.path.abspath(os.fsdecode(path)).split("/")[:-1]
+    taken = {other for other, its_signature in _named.copy().values() if its_signature != signature}
+    while name in taken and folders:
+        name = f"{folders.pop()}/{name}"
+    _named[id(owner)] = (name, signature)
     weakref.finalize(owner, _named.pop, id(owner), None).atexit = False
     return name
 

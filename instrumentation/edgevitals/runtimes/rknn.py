@@ -15,7 +15,7 @@ from edgevitals.quantization.sample import Grid, Output, Sample
 from edgevitals.ring.writer import core
 from edgevitals.runtimes import placement, rknn_layers
 from edgevitals.runtimes.model import NO_SAMPLER, Model, fail
-from edgevitals.runtimes.naming import checksum_of_files, distinct_stem, stem
+from edgevitals.runtimes.naming import checksum_of_files, stem
 from edgevitals.runtimes.patching import Method, patch, unrecorded_threads
 from edgevitals.runtimes.reference import replay_on
 from edgevitals.runtimes.settings import (
@@ -80,7 +80,7 @@ class _Network(Model):
     def __init__(self, module: Any, rknn: Any, path: str | None, settings: Settings) -> None:
         data = getattr(rknn, "rknn_data", None)
         build = zlib.crc32(data) if isinstance(data, bytes) else checksum_of_files([path or ""])
-        super().__init__(distinct_stem(path, build, self) if path else f"rknn-{build:08x}", build, settings)
+        super().__init__(stem(path) if path else f"rknn-{build:08x}", build, settings)
         self.module = module
         self.path = path
         self.core_mask: object = None

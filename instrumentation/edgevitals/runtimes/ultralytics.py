@@ -10,7 +10,7 @@ from typing import Any
 
 from edgevitals import guard
 from edgevitals.frame import Frame, current_frame
-from edgevitals.runtimes.naming import checksum_of_files, distinct_stem
+from edgevitals.runtimes.naming import checksum_of_files, stem
 from edgevitals.runtimes.patching import Method, patch, unrecorded_threads
 from edgevitals.runtimes.settings import ArgumentError, Settings
 from edgevitals.spans import Pipeline, Stage
@@ -48,8 +48,7 @@ def instrument(module: Any) -> None:
 class _Predictor:
     def __init__(self, predictor: Any, name: str | None) -> None:
         path = str(predictor.args.model or "ultralytics")
-        build = checksum_of_files([path])
-        self.home = Pipeline(name or distinct_stem(path, build, self), model_version=f"{build:08x}")
+        self.home = Pipeline(name or stem(path), model_version=f"{checksum_of_files([path]):08x}")
         # Ultralytics waits for the device after each step anyway, in its timer. Using that timer adds no stall.
         timer = sys.modules["ultralytics.utils.ops"].Profile(device=predictor.device)
         self.stages = {step: Stage(f"{self.home.name}.{step}", timer.time, home=self.home) for step in _STEPS}

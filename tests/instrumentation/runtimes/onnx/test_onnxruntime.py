@@ -66,12 +66,13 @@ def test_outside_a_frame_each_run_is_a_frame_versioned_by_the_files_hash(recordi
     assert first.version == same.version != other.version
 
 
-def test_models_of_one_file_name_are_kept_apart_by_their_folders_and_weights(recording, tmp_path):
-    detector, reader = (graphs.with_external_weights(tmp_path / name, seed) for seed, name in enumerate(["det", "rec"]))
-    for session in [ev.wrap(load(path)) for path in (detector, reader, detector, reader)]:
+def test_of_models_with_one_file_name_another_gets_its_own_name_and_new_weights_a_new_version(recording, tmp_path):
+    old, new = (graphs.with_external_weights(tmp_path / name, seed) for seed, name in enumerate(["v1", "v2"]))
+    (tmp_path / "rec").mkdir()
+    for session in [ev.wrap(load(path)) for path in (old, graphs.two_outputs(tmp_path / "rec/model.onnx"), new)]:
         session.run(None, FEED)
-    assert recording.stage_names() == ["model.run", "rec/model.run"] * 2
-    assert len({frame.version for frame in recording.frames()}) == 2
+    assert recording.stage_names() == ["model.run", "rec/model.run", "model.run"]
+    assert len({frame.version for frame in recording.frames()}) == 3
 
 
 def test_external_weights_count_against_loading_a_model_twice(tmp_path, monkeypatch, warnings_logged):
