@@ -5,12 +5,13 @@ from __future__ import annotations
 import random
 import threading
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 from edgevitals_agent.errors import UserError
 from edgevitals_agent.mailbox import Mailbox
 from edgevitals_agent.problems import Problems, log
-from edgevitals_agent.store.outbox import MOST_SPANS, Outbox, Parcel
+from edgevitals_agent.store.outbox import Outbox, Parcel
 from edgevitals_exporters import catalogue
 from edgevitals_exporters.metrics import Registry, Snapshot
 from edgevitals_exporters.otlp.reply import Reply, Verdict
@@ -86,9 +87,10 @@ class Shipping:
             self._mailbox.serve(0.02)
 
     def _ship_traces(self, outbox: Outbox, sender: TraceSender, settings: Settings) -> None:
-        size, backoff_s, took_the_last = LARGEST_BATCH, _FIRST_BACKOFF_S, False
+        size, backoff_s, took_the_last, deferred_due_s = LARGEST_BATCH, _FIRST_BACKOFF_S, False, 0.0
         while True:
-            parcels = self._mailbox.call(lambda: outbox.peek(size))  # noqa: B023 (called before `size` changes)
+            with_deferred = took_the_last or time.monotonic() >= deferred_due_s
+            parcels = self._mailbox.call(partial(outbox.peek, size, with_deferred=with_deferred))
             if not parcels:
                 self._wake.clear()
                 self._wake.wait()
@@ -103,16 +105,16 @@ class Shipping:
             if reply.verdict is Verdict.REFUSED and not (parcels[0].is_deferred and took_the_last):
                 reply = reply._replace(verdict=Verdict.CHOKED)
             took_the_last = reply.verdict is Verdict.ACCEPTED
-            self._mailbox.call(lambda: self._settle(outbox, parcels, reply))  # noqa: B023
+            self._mailbox.call(partial(self._settle, outbox, parcels, reply))
             if reply.verdict in (Verdict.ACCEPTED, Verdict.REFUSED):
-                is_caught_up = len(parcels) < size and sum(parcel.spans for parcel in parcels) < MOST_SPANS
                 size, backoff_s = min(LARGEST_BATCH, size * 2), _FIRST_BACKOFF_S
-                self._finishing.wait(settings.interval_s if is_caught_up else 0)
-            elif reply.verdict is Verdict.CHOKED and not parcels[0].is_deferred and not reply.retry_after_s:
-                time.sleep(_FIRST_BACKOFF_S)  # the next one may well be taken
-            else:
-                time.sleep(max(backoff_s * random.uniform(0.75, 1), min(reply.retry_after_s, _LONGEST_ASKED_S)))
-                backoff_s = min(_LONGEST_BACKOFF_S, backoff_s * 1.5)
+                self._finishing.wait(0 if outbox.has_more else settings.interval_s)
+                continue
+            pause_s = max(backoff_s * random.uniform(0.75, 1), min(reply.retry_after_s, _LONGEST_ASKED_S))
+            backoff_s = min(_LONGEST_BACKOFF_S, backoff_s * 1.5)
+            if reply.verdict is Verdict.CHOKED and not reply.retry_after_s:  # a new parcel may well be taken
+                deferred_due_s, pause_s = time.monotonic() + pause_s, _FIRST_BACKOFF_S
+            time.sleep(pause_s)
 
     def _settle(self, outbox: Outbox, parcels: list[Parcel], reply: Reply) -> None:
         assert self._traces is not None
@@ -143,5 +145,5 @@ class Shipping:
             is_taken = reply.verdict is Verdict.ACCEPTED and not reply.rejected
             what = "some of the metrics" if reply.rejected else "metrics"
             trouble = None if is_taken else f"cannot send {what} to {self._metrics.shown}: {reply.reason}"
-            self._mailbox.call(lambda: self._problems.update("metrics collector", trouble))  # noqa: B023
+            self._mailbox.call(partial(self._problems.update, "metrics collector", trouble))
             time.sleep(self._metrics.interval_s)

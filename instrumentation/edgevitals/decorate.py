@@ -176,13 +176,20 @@ def _maybe_deferred(recipe: core.Recipe, function: Any) -> Any:
             core.leave(span, error)
             raise
         drive = _DRIVERS.get(type(result))
-        if drive is None:
+        if drive is None or (drive is _generator and not _is_plain_and_unstarted(result)):
             core.leave(span, None)
             return result
         core.current.set(caller)
         return drive(_Pending(span).resume, lambda: result)()
 
     return wrapper
+
+
+def _is_plain_and_unstarted(generator: Any) -> bool:
+    """A new generator cannot stand in for one that was primed, or that is to be awaited."""
+    import inspect
+
+    return inspect.getgeneratorstate(generator) == inspect.GEN_CREATED and not inspect.isawaitable(generator)
 
 
 class _Pending:

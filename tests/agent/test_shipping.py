@@ -76,6 +76,19 @@ def test_a_collector_that_begins_to_refuse_everything_loses_nothing(idle_agent, 
     wait_for(lambda: trace_ids(collector.spans) == sorted(expected))
 
 
+def test_what_was_refused_follows_the_first_acceptance_without_waiting_for_a_lull(idle_agent, collector):
+    def answer(spans):
+        is_mended = collector.spans or spans[0].name == "new"
+        return ACCEPT if is_mended else (400, {}, b"")
+
+    collector.answer = answer
+    expected = idle_agent.run(FAILURES.replace("20", "2"))
+    agent = idle_agent.start(env={**collector.env, "OTEL_BSP_SCHEDULE_DELAY": "3600000"})
+    wait_for(lambda: len(collector.requests) >= 4)
+    expected += agent.run(FAILURES.replace("20", "1").replace("detector", "new"))
+    wait_for(lambda: trace_ids(collector.spans) == sorted(expected))
+
+
 def test_a_success_in_json_is_one(idle_agent, collector):
     body = b'{"partialSuccess": {"rejectedSpans": "0", "errorMessage": ""}}'
     collector.answer = lambda spans: (200, {"Content-Type": "application/json"}, body)

@@ -100,6 +100,20 @@ def test_a_generator_behind_a_plain_decorator_is_one_frame(own_recording, outer)
     assert own_recording.trace().outcome == "ok"
 
 
+def test_a_generator_that_is_primed_or_awaitable_behind_a_plain_decorator_still_works():
+    def doubler():
+        yield 2 * (yield)
+
+    def primed():
+        generator = doubler()
+        next(generator)
+        return generator
+
+    assert ev.stage(functools.wraps(doubler)(primed))().send(5) == 10
+    legacy = types.coroutine(doubler)
+    assert inspect.isawaitable(ev.stage(functools.wraps(legacy)(lambda: legacy()))())
+
+
 @pytest.mark.parametrize("runs_it", [False, True])
 def test_a_coroutine_behind_a_plain_decorator_is_one_frame(own_recording, runs_it):
     @ev.stage("legacy")

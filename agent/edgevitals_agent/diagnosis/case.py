@@ -67,7 +67,13 @@ class Case:
         usual_ns = self.timings.idle_ns if self.timings else 0
         since_ns = min((usage.start_ns for usage in self.frame.usage), default=self.frame.start_ns)
         held_up = (min(other.idle_ns - usual_ns, other.start_ns - since_ns) for other in self.frame.neighbours)
-        return max(0, self.used(measure) - sum(max(0, time_ns) for time_ns in held_up))
+        return max(0, self.used(measure) - sum(max(0, time_ns) for time_ns in held_up) - self._busy_in_waits_ns())
+
+    def _busy_in_waits_ns(self) -> int:
+        """Readings cover wait stages too. One that grew by about as much as its thread was busy may hold all of it."""
+        grown_ns = length(self.frame.waits()) - (self.timings.wait_ns if self.timings else 0)
+        busy_ns = self.used(lambda usage: usage.cpu_ns) + self.used(lambda usage: usage.waited_ns)
+        return grown_ns if 0 < grown_ns <= 2 * busy_ns else 0
 
     def stages_during(self, interval: Interval) -> list[SlowStage]:
         return [stage for stage in self.stages if any(overlap(interval, other) for other in stage.intervals)]

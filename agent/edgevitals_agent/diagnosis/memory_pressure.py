@@ -19,7 +19,7 @@ def find(case: Case) -> Finding | None:
     cpu_ns, system_ns = case.spent(lambda usage: usage.cpu_ns), case.spent(lambda usage: usage.system_ns)
     blocked_ns = max(0, case.extra_ns - cpu_ns - case.used(lambda usage: usage.waited_ns))
     in_kernel_ns = min(cpu_ns, max(system_ns, minor * _CHEAPEST_MINOR_NS), (minor + major) * _MINOR_NS)
-    accounted_ns = in_kernel_ns + min(blocked_ns, major * _MAJOR_NS)
+    accounted_ns = min(in_kernel_ns + min(blocked_ns, major * _MAJOR_NS), case.frame.latency_ns)
     if not case.is_fair(accounted_ns):
         return None
     faults = " and ".join(f"{count:,} {kind}" for count, kind in ((major, "major"), (minor, "minor")) if count)

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple, Sequence
 
 from edgevitals_agent.frames.frame import Frame, Neighbour, Usage
+from edgevitals_agent.frames.intervals import length
 
 _FEWEST = 8
 _LATENCIES = 256
@@ -26,6 +27,7 @@ class Timings(NamedTuple):
 
     latency_ns: int
     queue_ns: int
+    wait_ns: int  # in wait stages
     idle_ns: int  # from one frame to the next
     own_ns: dict[str, int]  # each stage's time less its children's, repeats summed
     span_ns: dict[str, int]  # one span of each stage
@@ -80,6 +82,7 @@ class Usual:
         timings = Timings(
             median([frame.latency_ns for frame in frames]),
             median([frame.queue_ns() for frame in frames]),
+            median([length(frame.waits()) for frame in frames]),
             median([frame.idle_ns for frame in frames]),
             {name: median(times) for name, times in own.items()},
             {name: median(times) for name, times in spans.items()},

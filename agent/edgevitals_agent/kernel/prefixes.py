@@ -20,7 +20,7 @@ _STAMP = re.compile(r"\[ *(\+?) *(\d{1,10})[.,](\d{3,9})(?: *< *[\d.]+>)?\](?:\[
 _LATE_STAMP = re.compile(r".{0,100}?\[ *(\d{1,10})\.(\d{6})\](?:\[ *[TC]\d+\])?")
 _UNIX = re.compile(r"([12]\d{9})\.(\d{6}) ")  # journalctl -o short-unix
 _MINUTE = re.compile(r"\[([^\]:]{1,12}) (\d\d):(\d\d)\]")  # dmesg -H
-_GREP = re.compile(r"(?:[^\s:]{1,200}:){1,2}(?=\S)")  # a file's name, a line's number, or both
+_GREP = re.compile(r"[^\s:]{1,200}:(?=\S)")  # a file's name, or a line's number
 _KERNEL_TAG = re.compile(r"(?:[^\s:\[]+ ){0,4}?(kernel|unknown): ?")
 _PROGRAM_TAG = re.compile(r"[^\s:\[]+ (?:[^\s:\[]+\[\d+\]|sudo): (?!segfault|unhandled)")
 _LOGCAT = re.compile(r"\d+ +\d+ [VDIWEF] (?: *: )?")
@@ -101,7 +101,7 @@ def _take_clock(saved: SavedLine) -> bool:
 
 def _take_clock_after_grep(saved: SavedLine) -> bool:
     whole = saved.text
-    if saved.take(_GREP) and _take_clock(saved):
+    if any(saved.take(_GREP) and _take_clock(saved) for _ in range(2)):
         return True
     saved.text = whole
     return False

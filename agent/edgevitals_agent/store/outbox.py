@@ -15,7 +15,7 @@ from edgevitals_exporters.model import IncidentUpdate, LateQuant, Quant, Sendabl
 
 _INCIDENT, _ANOMALOUS, _HEALTHY, _DEFERRED = range(4)
 _SETTLE_S = 2.5  # an incident waits for the rest of its lines and frames
-MOST_SPANS = 2048
+_MOST_SPANS = 2048
 
 
 class Parcel(NamedTuple):
@@ -36,6 +36,7 @@ class Parcel(NamedTuple):
 class Outbox:
     def __init__(self, database: Database, dates: Dates, incidents: Incidents, evicted: Series) -> None:
         self.may_have_parcels = True
+        self.has_more = False  # than the latest `peek` gave
         self._database = database
         self._dates = dates
         self._incidents = incidents
@@ -61,19 +62,21 @@ class Outbox:
     def stop_waiting(self) -> None:
         self._settling.clear()
 
-    def peek(self, count: int) -> list[Parcel]:
+    def peek(self, count: int, *, with_deferred: bool = True) -> list[Parcel]:
         """The next parcels, which stay until `remove`. None go while the date is unknown, since it may yet be set."""
         if not self._dates.is_set:
             return []
         now_s = time.monotonic()
         self._settling = {parcel: due_s for parcel, due_s in self._settling.items() if due_s > now_s}
-        rows = self._database.read("SELECT * FROM outbox ORDER BY priority, id LIMIT ?", (count + len(self._settling),))
-        self.may_have_parcels = bool(rows)
+        sql = "SELECT * FROM outbox ORDER BY priority, id LIMIT ?"
+        rows = self._database.read(sql, (count + len(self._settling) + 1,))
+        self.may_have_parcels, self.has_more = bool(rows), False
         parcels: list[Parcel] = []
         spans = 0
         for priority, parcel_id, kind, row, body in rows:
-            is_with_others = parcels and priority == _DEFERRED != parcels[0].priority
-            if len(parcels) >= count or spans >= MOST_SPANS or is_with_others:
+            must_wait = priority == _DEFERRED and (not parcels[0].is_deferred if parcels else not with_deferred)
+            if len(parcels) >= count or spans >= _MOST_SPANS or must_wait:
+                self.has_more = True
                 break
             if parcel_id in self._settling:
                 continue

@@ -5,26 +5,35 @@ from __future__ import annotations
 import os
 import weakref
 import zlib
-from typing import Any, Iterable
+from typing import Any, Iterable, NamedTuple
 
-_named: dict[int, tuple[str, object]] = {}  # the name and signature of each live model
+
+class _Named(NamedTuple):
+    name: str
+    signature: str
+    path: str
+
+
+_live: dict[int, _Named] = {}
+_given: dict[tuple[str, str], str] = {}  # by stem and signature, so that a model that is loaded again keeps its name
 
 
 def stem(path: Any) -> str:
     return os.path.splitext(os.path.basename(os.path.normpath(os.fsdecode(path))))[0]
 
 
-def distinct_stem(path: Any, signature: object, owner: object) -> str:
+def distinct_stem(path: Any, signature: str, owner: object) -> str:
     """The stem, or `folder/stem` while a model of another signature goes by it: so many are called model.onnx.
 
-    One of the same signature is taken for a new version, which is loaded before the old one is freed.
+    One of the same signature, or from the same file, is a new version that is loaded before the old one is freed.
     """
-    name, folders = stem(path), os.path.abspath(os.fsdecode(path)).split("/")[:-1]
-    taken = {other for other, its_signature in _named.copy().values() if its_signature != signature}
+    path = os.path.abspath(os.fsdecode(path))
+    name, folders = _given.get((stem(path), signature), stem(path)), path.split("/")[:-1]
+    taken = {other.name for other in _live.copy().values() if other.signature != signature and other.path != path}
     while name in taken and folders:
         name = f"{folders.pop()}/{name}"
-    _named[id(owner)] = (name, signature)
-    weakref.finalize(owner, _named.pop, id(owner), None).atexit = False
+    _given[stem(path), signature], _live[id(owner)] = name, _Named(name, signature, path)
+    weakref.finalize(owner, _live.pop, id(owner), None).atexit = False
     return name
 
 

@@ -66,7 +66,7 @@ class _Session(Model):
         self.is_quantized, self._grids, weights = onnx_file.read(path or data, self.input_names + self.output_names)
         self._files = [path, *(os.path.join(os.path.dirname(path), name) for name in weights)] if path else []
         build = checksum_of_files(self._files) if path else zlib.crc32(data)
-        signature = [(tensor.name, tensor.shape) for tensor in session.get_inputs() + session.get_outputs()]
+        signature = repr([(tensor.name, tensor.shape) for tensor in session.get_inputs() + session.get_outputs()])
         super().__init__(distinct_stem(path, signature, self) if path else f"onnx-{build:08x}", build, settings)
         self.requested: list[str] = []
         self.profile: Profile | None = None  # until it has been read

@@ -29,6 +29,7 @@ FORMATS = {
     "busybox syslog": "Mar  2 09:{m:02}:{s:02} line7-a kern.err kernel: ",
     "grep -Hn": "/var/log/kern.log.1:{t}:Mar  2 09:{m:02}:{s:02} line7-a kernel: ",
     "grep -n on dmesg -T": "{t}:[Mon Mar  2 09:{m:02}:{s:02} 2026] ",
+    "grep -H on ISO times": "kern.log:2026-03-02T09:{m:02}:{s:02}.000123+00:00 line7-a kernel: ",
     "minicom": "[2026-03-02 09:{m:02}:{s:02}.100] [{t:5}.000123] ",
     "serial with a prompt": "root@line7-a:~# [{t:5}.000123] ",
     "logcat": "03-02 09:{m:02}:{s:02}.100     0     0 E ",

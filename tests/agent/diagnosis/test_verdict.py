@@ -51,6 +51,26 @@ def test_a_threads_counters_must_account_for_a_fair_part(bench, pipeline, used, 
     assert bench.metric(catalogue.SLOW_FRAMES, cause=causes[0]) == bench.metric(catalogue.SLOW_FRAMES) == 1
 
 
+@pytest.mark.parametrize(
+    ("wait_ms", "used", "cause"),
+    [
+        (100, {"cpu_ms": 100, "system_ms": 80, "minor": 40_000}, "unexplained"),
+        (100, {"waited_ms": 92}, "unexplained"),
+        (900, {"waited_ms": 92}, "cpu_contention"),
+    ],
+)
+def test_what_a_wait_stage_may_have_used_explains_no_other(bench, pipeline, wait_ms, used, cause):
+    start_ns, whole_ns = bench.now, (wait_ms + 104) * MS
+    frame = bench.ring.begin(pipeline, start_ns)
+    bench.ring.stage(pipeline, frame, "grab", start_ns, wait_ms * MS, layout.WAIT)
+    bench.ring.stage(pipeline, frame, "run", start_ns + wait_ms * MS, 104 * MS)
+    usage(bench, pipeline, **used)(frame, start_ns)
+    bench.ring.end(pipeline, frame, start_ns, whole_ns)
+    bench.clock.at_ns += whole_ns
+    bench.run()
+    assert bench.causes(frame) == [cause]
+
+
 def test_the_evidence_is_measured(bench, pipeline):
     (cause,) = bench.trace(slow_frame(bench, pipeline, usage(bench, pipeline, waited_ms=92))).causes
     assert cause.evidence == "waited 92 ms for a CPU; run took 100 ms and usually takes 6 ms"

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from edgevitals import guard
+from edgevitals.runtimes import naming
 from tests.instrumentation.runtimes.recording import Recording
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -32,6 +33,7 @@ def recording():
     finish_replays()
     gc.collect()  # an earlier test's traceback may still hold its session, and so its standing fallback
     guard._warned.clear()
+    naming._given.clear()
     recording = Recording()
     yield recording
     recording.close()

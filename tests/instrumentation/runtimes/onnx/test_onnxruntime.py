@@ -73,6 +73,9 @@ def test_of_models_with_one_file_name_another_gets_its_own_name_and_new_weights_
         session.run(None, FEED)
     assert recording.stage_names() == ["model.run", "rec/model.run", "model.run"]
     assert len({frame.version for frame in recording.frames()}) == 3
+    del session
+    ev.wrap(load(tmp_path / "rec/model.onnx")).run(None, FEED)
+    assert recording.stage_names()[-1] == "rec/model.run"
 
 
 def test_external_weights_count_against_loading_a_model_twice(tmp_path, monkeypatch, warnings_logged):
