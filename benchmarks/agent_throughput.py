@@ -1,7 +1,7 @@
 """Four-span frames at a steady rate, through the default ring into a real agent. Also the soak:
 
-python benchmarks/agent_throughput.py                     # 50,000 a second for 20 s
-python benchmarks/agent_throughput.py --frames 20000000   # memory and descriptors must stay flat
+python benchmarks/agent_throughput.py                                 # 50,000 a second for 20 s
+python benchmarks/agent_throughput.py --frames 20000000 --rate 25000  # memory and descriptors must stay flat
 """
 
 import argparse
