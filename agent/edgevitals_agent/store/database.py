@@ -44,7 +44,7 @@ class Database:
         self._retry_s = 0.0
         self._is_on_disk = False
         self._awaits_disk = False
-        self._is_stopgap = False  # in memory until the disk works, so that a commit settles nothing
+        self._is_newer = False
         self._damaged: set[int] = set()
         self._connection = self._open()
 
@@ -136,7 +136,7 @@ class Database:
 
     def commit_if_due(self) -> None:
         if self.is_due and self._is_on_disk and not os.path.exists(self.path):
-            self._is_on_disk, self._awaits_disk, self._is_stopgap = False, True, True
+            self._is_on_disk, self._awaits_disk = False, True
             self._fail("io", "was deleted, and is being written anew")
         if self._awaits_disk and time.monotonic() >= self._retry_s:
             self._move_to_disk()
@@ -150,7 +150,7 @@ class Database:
             self._recover(error)
             return
         self._due_s = float("inf")
-        if not self._is_stopgap:
+        if self._is_on_disk or self._is_newer:  # otherwise memory only stands in until the disk works
             self._pending.clear()
             self._pending_bytes = 0
         if self._is_on_disk:
@@ -185,7 +185,7 @@ class Database:
         self._connection.execute(sql, parameters)
 
     def _open(self, *, may_set_aside: bool = True) -> sqlite3.Connection:
-        self._is_on_disk, self._is_stopgap, version = False, False, 0
+        self._is_on_disk, version = False, 0
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             version = _stored_version(self.path)
@@ -193,6 +193,7 @@ class Database:
                 connection = _connect(str(self.path))
                 self._is_on_disk, self._up.value = True, 1
                 return connection
+            self._is_newer = True
             self._fail("newer", f"has format {version}, and this edgevitals reads up to {schema.VERSION}")
         except (OSError, sqlite3.DatabaseError) as error:
             reason = _reason(error)
@@ -207,7 +208,7 @@ class Database:
                 return self._open(may_set_aside=False)
             # A new file can be made from the one in memory at any time. An old one has its own row numbers.
             self._fail(reason, f"cannot be opened ({error})", ", then restart the agent" if version else "")
-            self._awaits_disk, self._is_stopgap = not version, True
+            self._awaits_disk = not version
         return _connect(":memory:")
 
     def _move_to_disk(self) -> None:
