@@ -187,9 +187,10 @@ def _maybe_deferred(recipe: core.Recipe, function: Any) -> Any:
 
 def _is_plain_and_unstarted(generator: Any) -> bool:
     """A new generator cannot stand in for one that was primed, or that is to be awaited."""
-    import inspect
-
-    return inspect.getgeneratorstate(generator) == inspect.GEN_CREATED and not inspect.isawaitable(generator)
+    frame = generator.gi_frame
+    if frame is None or generator.gi_running or generator.gi_code.co_flags & _ITERABLE_COROUTINE:
+        return False
+    return not getattr(generator, "gi_suspended", frame.f_lasti >= 0)  # the attribute came in Python 3.11
 
 
 class _Pending:
