@@ -183,6 +183,7 @@ def test_grpc_keeps_the_backlog_through_a_bad_token_and_drops_only_what_is_inval
     variables = {"ENDPOINT": f"{url}\r", "PROTOCOL": "grpc", "HEADERS": "authorization=abc", "COMPRESSION": "none"}
     agent = idle_agent.start(env={f"OTEL_EXPORTER_OTLP_{name}": value for name, value in variables.items()})
     agent.await_metric("edge_agent_exported_spans_total", 20)
+    agent.stop()
     assert (trace_ids(received), set(calls)) == (sorted(expected[:7] + expected[8:]), {"abc"})
 
 

@@ -46,11 +46,11 @@ class Levels:
                 record_levels(frame, model, "input", max(shares), math.nan, build=build)
             for output in sample.outputs:
                 if _is_tensor(output.tensor) and (output.grid or output.tensor.dtype.kind == "f"):
-                    levels = measure(output.tensor, output.grid, was_integers=self._ends_in_integers)
+                    levels = measure(output.tensor, output.grid, ends_in_integers=self._ends_in_integers)
                     record_levels(frame, model, str(output.position), *levels, build=build)
 
 
-def measure(tensor: Any, grid: Grid | None, *, was_integers: bool = False) -> tuple[float, float]:
+def measure(tensor: Any, grid: Grid | None, *, ends_in_integers: bool = False) -> tuple[float, float]:
     """The share of an output's values at its limits, and of its channels that are constant. NaN: cannot be told."""
     rows = _thinned_channels(tensor)
     if grid is not None and rows.dtype.kind != "f":
@@ -64,7 +64,7 @@ def measure(tensor: Any, grid: Grid | None, *, was_integers: bool = False) -> tu
         saturated, constant = math.nan, constant & (peaks != 0)
     elif grid is None:
         # So may scores that were quantized apart, or the padding after NMS. An NPU that gives only zeros has failed.
-        saturated, constant = math.nan, constant if was_integers and constant.all() else constant & (peaks != 0)
+        saturated, constant = math.nan, constant if ends_in_integers and constant.all() else constant & (peaks != 0)
     else:
         saturated = _at_limits(rows, grid)
     return saturated, float(constant.mean()) if rows.shape[1] > 1 else math.nan

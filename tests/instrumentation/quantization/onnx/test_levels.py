@@ -52,7 +52,8 @@ def test_raw_integers_saturate_at_their_limits_but_not_at_the_zero_point():
 
 @pytest.mark.parametrize("output", [np.full((1, 1000), 0.001), np.zeros((1, 4, 8, 8)), np.array([1, math.nan])])
 def test_a_flat_or_nan_output_has_collapsed_whole(output):
-    assert measure(output, None, was_integers=True)[1] == 1
+    assert measure(output, None, ends_in_integers=True)[1] == 1
+    assert measure(output, None)[1] == (1 if output.any() else 0)
 
 
 def test_a_detector_that_pads_with_zeros_may_find_nothing():
