@@ -64,15 +64,20 @@ def _catalogue(config: Path | None) -> Catalogue:
 def _lines(name: str) -> Iterator[str]:
     try:
         with open(0 if name == "-" else name, "rb") as raw, TextIOWrapper(raw, "utf-8", "replace") as file:
-            if not raw.peek(8):
-                print("edgevitals: the log is empty; dmesg and journalctl may need sudo", file=sys.stderr)
-            for reader in (reader for magic, reader in _PACKED.items() if raw.peek(8).startswith(magic)):
-                raise UserError(f"this log is not plain text; run '{reader} FILE | edgevitals scan -'")
+            _check_start(raw.peek(8))
             yield from iter(lambda: file.readline(_LONGEST_LINE), "")
     except OSError as error:
         raise UserError(
             f"cannot read {name} ({error.strerror}); name a readable log file, or run 'sudo dmesg | edgevitals scan -'"
         ) from error
+
+
+def _check_start(start: bytes) -> None:
+    if not start:
+        print("edgevitals: the log is empty; dmesg and journalctl may need sudo", file=sys.stderr)
+    for magic, reader in _PACKED.items():
+        if start.startswith(magic):
+            raise UserError(f"this log is not plain text; run '{reader} FILE | edgevitals scan -'")
 
 
 def _in_log_order(findings: Iterable[Finding], render: Callable[[Finding], str]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Callable, NamedTuple, Sequence
 
 from edgevitals_agent.board.readings import BoardState
@@ -67,8 +68,9 @@ class Case:
         usual_ns = self.timings.idle_ns if self.timings else 0
         since_ns = min((usage.start_ns for usage in self.frame.usage), default=self.frame.start_ns)
         held_up = (min(other.idle_ns - usual_ns, other.start_ns - since_ns) for other in self.frame.neighbours)
-        return max(0, self.used(measure) - sum(max(0, time_ns) for time_ns in held_up) - self._busy_in_waits_ns())
+        return max(0, self.used(measure) - sum(max(0, time_ns) for time_ns in held_up) - self._busy_in_waits_ns)
 
+    @cached_property
     def _busy_in_waits_ns(self) -> int:
         """Readings cover wait stages too. One that grew by about as much as its thread was busy may hold all of it."""
         grown_ns = length(self.frame.waits()) - (self.timings.wait_ns if self.timings else 0)

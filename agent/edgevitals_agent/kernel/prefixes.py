@@ -72,7 +72,7 @@ def delta_ns(line: str) -> int | None:
 def minute_mark(line: str) -> SavedLine | None:
     """`dmesg -H` gives the first line of each minute that minute's time, in place of a delta."""
     mark = _MINUTE.match(line)
-    return mark and SavedLine("", date=mark[1], time_of_day_ns=(int(mark[2]) * 60 + int(mark[3])) * 60 * 10**9)
+    return mark and SavedLine("", date=mark[1], time_of_day_ns=_minutes_ns(mark[2], mark[3]))
 
 
 def _take_level(saved: SavedLine) -> None:
@@ -93,7 +93,7 @@ def _take_clock(saved: SavedLine) -> bool:
         return True
     if clock := saved.take(_CLOCK):
         saved.date, hours, minutes, seconds, fraction, zone = clock.groups("")
-        saved.time_of_day_ns = (int(hours) * 60 + int(minutes)) * 60 * 10**9 + _nanoseconds(seconds, fraction)
+        saved.time_of_day_ns = _minutes_ns(hours, minutes) + _nanoseconds(seconds, fraction)
         midnight_ns = _midnight_ns(saved.date, zone)
         saved.epoch_ns = None if midnight_ns is None else midnight_ns + saved.time_of_day_ns
     return bool(clock)
@@ -116,6 +116,10 @@ def _midnight_ns(date: str, zone: str) -> int | None:
     except ValueError:
         return None
     return int(midnight.timestamp()) * 10**9 if 1970 <= midnight.year < 2262 else None
+
+
+def _minutes_ns(hours: str, minutes: str) -> int:
+    return (int(hours) * 60 + int(minutes)) * 60 * 10**9
 
 
 def _nanoseconds(seconds: str, fraction: str) -> int:

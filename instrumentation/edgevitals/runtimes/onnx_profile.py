@@ -73,7 +73,7 @@ class Profile:
 
     @classmethod
     def of_twin(cls, module: Any, session: Any, files: Sequence[str]) -> Profile:
-        source = session._model_path or session._model_bytes
+        source = source_of(session)
         providers, provider_options = session.get_providers(), session.get_provider_options()
         for provider in providers:
             if provider.replace("ExecutionProvider", "") not in _CHEAP_TO_LOAD:
@@ -162,6 +162,11 @@ class Profile:
         except (OSError, ValueError):  # a build without profiling writes no file
             return
         weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+
+def source_of(session: Any) -> Any:
+    """The path or the bytes that it was loaded from."""
+    return session._model_path or session._model_bytes
 
 
 def _make_folder() -> str | None:

@@ -17,7 +17,7 @@ from edgevitals.ring.writer import core
 from edgevitals.runtimes import onnx_file, placement
 from edgevitals.runtimes.model import NO_SAMPLER, Model
 from edgevitals.runtimes.naming import checksum_of_files, distinct_stem
-from edgevitals.runtimes.onnx_profile import Profile, Unavailable
+from edgevitals.runtimes.onnx_profile import Profile, Unavailable, source_of
 from edgevitals.runtimes.patching import Method, patch, unrecorded_threads
 from edgevitals.runtimes.reference import replay_on
 from edgevitals.runtimes.settings import (
@@ -61,12 +61,13 @@ def instrument(module: Any) -> None:
 class _Session(Model):
     def __init__(self, session: Any, settings: Settings) -> None:
         path, data = session._model_path, session._model_bytes or b""
-        self.input_names = [tensor.name for tensor in session.get_inputs()]
-        self.output_names = [tensor.name for tensor in session.get_outputs()]
+        inputs, outputs = session.get_inputs(), session.get_outputs()
+        self.input_names = [tensor.name for tensor in inputs]
+        self.output_names = [tensor.name for tensor in outputs]
         self.is_quantized, self._grids, weights = onnx_file.read(path or data, self.input_names + self.output_names)
         self._files = [path, *(os.path.join(os.path.dirname(path), name) for name in weights)] if path else []
         build = checksum_of_files(self._files) if path else zlib.crc32(data)
-        signature = repr([(tensor.name, tensor.shape) for tensor in session.get_inputs() + session.get_outputs()])
+        signature = repr([(tensor.name, tensor.shape) for tensor in inputs + outputs])
         super().__init__(distinct_stem(path, signature, self) if path else f"onnx-{build:08x}", build, settings)
         self.requested: list[str] = []
         self.profile: Profile | None = None  # until it has been read
@@ -102,7 +103,7 @@ class _Session(Model):
     def profile_twin(self, module: Any, session: Any) -> None:
         if self.settings.allows_any_placement:
             return
-        if onnx_file.has_loops(_source(session)):
+        if onnx_file.has_loops(source_of(session)):
             why = "it has a loop, and profiling takes memory for each turn"
             guard.warn(f"cannot see where the operators of {self.name!r} run: {why}", key=f"profile {self.name}")
             return
@@ -205,10 +206,6 @@ def _may_profile(source: Any, settings: Settings) -> bool:
     return not settings.allows_any_placement and not onnx_file.has_loops(source)
 
 
-def _source(session: Any) -> Any:
-    return session._model_path or session._model_bytes
-
-
 def _keep_profile(model: _Session, session: Any, profile: Profile, options: Any) -> None:
     model.profile = profile
     shown = session.get_session_options()  # a copy, made while the options were ours
@@ -229,7 +226,7 @@ def _rebuilding(module: Any, original: Method) -> Method:
         self._sess_options_initial = options = initial or module.SessionOptions()
         try:
             # After a failure, runs are under way that no profile knows of, so none could be stopped safely.
-            may_profile = cause is None and _may_profile(_source(self), model.settings)
+            may_profile = cause is None and _may_profile(source_of(self), model.settings)
             with profile.recording(options) if may_profile else nullcontext():
                 result = original(self, providers, *args, **kwargs)
         finally:
