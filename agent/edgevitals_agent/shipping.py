@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import threading
 import time
 from functools import partial
@@ -15,16 +14,13 @@ from edgevitals_agent.store.outbox import Outbox, Parcel
 from edgevitals_exporters import catalogue
 from edgevitals_exporters.metrics import Registry, Snapshot
 from edgevitals_exporters.otlp.reply import Reply, Verdict
+from edgevitals_exporters.otlp.retries import Retries
 from edgevitals_exporters.otlp.settings import Settings, SettingsError, for_signal
 
 if TYPE_CHECKING:
     from edgevitals_exporters.otlp.senders import TraceSender
 
-LARGEST_BATCH = 256
 _SETTLING_POLL_S = 0.5
-_FIRST_BACKOFF_S = 0.5
-_LONGEST_BACKOFF_S = 30
-_LONGEST_ASKED_S = 300
 
 
 class Shipping:
@@ -87,34 +83,24 @@ class Shipping:
             self._mailbox.serve(0.02)
 
     def _ship_traces(self, outbox: Outbox, sender: TraceSender, settings: Settings) -> None:
-        size, backoff_s, took_the_last, deferred_due_s = LARGEST_BATCH, _FIRST_BACKOFF_S, False, 0.0
+        retries = Retries()
         while True:
-            with_deferred = took_the_last or time.monotonic() >= deferred_due_s
-            parcels = self._mailbox.call(partial(outbox.peek, size, with_deferred=with_deferred))
+            with_deferred = retries.are_deferred_due(time.monotonic())
+            parcels = self._mailbox.call(partial(outbox.peek, retries.batch_size, with_deferred=with_deferred))
             if not parcels:
                 self._wake.clear()
                 self._wake.wait()
                 self._finishing.wait(_SETTLING_POLL_S)
                 continue
-            reply = sender.send([parcel.content for parcel in parcels])
-            if reply.verdict in (Verdict.REFUSED, Verdict.CHOKED) and len(parcels) > 1:
-                size = len(parcels) // 2  # close in on the parcel that is to blame
+            answer = sender.send([parcel.content for parcel in parcels])
+            reply = retries.judge(answer, len(parcels), were_deferred=parcels[0].is_deferred)
+            if reply is None:
                 continue
-            # A wrong tenant or port refuses everything. So the parcel is to blame only if it is refused for a second
-            # time, just after others were taken.
-            if reply.verdict is Verdict.REFUSED and not (parcels[0].is_deferred and took_the_last):
-                reply = reply._replace(verdict=Verdict.CHOKED)
-            took_the_last = reply.verdict is Verdict.ACCEPTED
             self._mailbox.call(partial(self._settle, outbox, parcels, reply))
-            if reply.verdict in (Verdict.ACCEPTED, Verdict.REFUSED):
-                size, backoff_s = min(LARGEST_BATCH, size * 2), _FIRST_BACKOFF_S
+            if reply.is_final:
                 self._finishing.wait(0 if outbox.has_more else settings.interval_s)
-                continue
-            pause_s = max(backoff_s * random.uniform(0.75, 1), min(reply.retry_after_s, _LONGEST_ASKED_S))
-            backoff_s = min(_LONGEST_BACKOFF_S, backoff_s * 1.5)
-            if reply.verdict is Verdict.CHOKED and not reply.retry_after_s:  # a new parcel may well be taken
-                deferred_due_s, pause_s = time.monotonic() + pause_s, _FIRST_BACKOFF_S
-            time.sleep(pause_s)
+            else:
+                time.sleep(retries.back_off(reply, time.monotonic()))
 
     def _settle(self, outbox: Outbox, parcels: list[Parcel], reply: Reply) -> None:
         assert self._traces is not None
@@ -122,7 +108,7 @@ class Shipping:
             outbox.defer(parcels[0])
             if parcels[0].is_deferred and self._spans["accepted"].value:
                 return  # it has failed before, and says nothing new about the collector
-        is_up = reply.verdict in (Verdict.ACCEPTED, Verdict.REFUSED)
+        is_up = reply.is_final
         self._registry.series(catalogue.EXPORT_UP).value = int(is_up)
         trouble = f"cannot send traces to {self._traces.shown}: {reply.reason}; they are kept, and sent when it works"
         self._problems.update("collector", None if is_up else trouble)

@@ -19,3 +19,8 @@ class Reply(NamedTuple):
     retry_after_s: float = 0
     rejected: int = 0  # in a partial success
     spans: int = 0  # how many were sent
+
+    @property
+    def is_final(self) -> bool:
+        """Whether this data is never to be sent again."""
+        return self.verdict in (Verdict.ACCEPTED, Verdict.REFUSED)
